@@ -1,0 +1,107 @@
+//! Routes: named kinds of call.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::glob::{HostGlob, NameGlob, PathGlob};
+use crate::spec::{Percent, Retention};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Route {
+    /// Recorded on matching spans as tracekeep.route. Unique within the policy.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// The calls that belong to this route. Every list that is given must have a matching entry.
+    #[serde(rename = "match")]
+    pub matcher: Match,
+    /// High keeps the text of every turn that touches this route. Default: Normal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub risk: Option<Risk>,
+    /// Never records only facts for this route, even in a kept turn. Default: Sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
+    /// Replaces the policy's sampling for this route.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<RouteSampling>,
+    /// Replaces the policy's retention for this route. A longer text lifetime extends to the whole turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Match {
+    /// Host globs, with an optional port: api.stripe.com, *.internal, localhost:8080. The sidecar
+    /// opens TLS to these hosts; * is every host.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub hosts: Vec<HostGlob>,
+    /// HTTP methods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub methods: Vec<Method>,
+    /// Path globs, where * stays within a segment and ** crosses them: /v1/**.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub paths: Vec<PathGlob>,
+    /// Globs for the requested model: text-embedding-*.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub models: Vec<NameGlob>,
+    /// Globs for the name of a tool that the agent runs: issue_refund.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub tools: Vec<NameGlob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RouteSampling {
+    /// The share of ordinary turns that a call on this route keeps, from 0 to 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub percent: Option<Percent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Risk {
+    Normal,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Content {
+    Sampled,
+    Never,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Method(
+    #[schemars(extend("enum" = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"]))] String,
+);
+
+/// What routes can see of one call. A tool that runs inside the agent has only a name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Call<'a> {
+    pub server: Option<(&'a str, u16)>,
+    pub method: Option<&'a str>,
+    pub path: Option<&'a str>,
+    pub model: Option<&'a str>,
+    pub tool: Option<&'a str>,
+}
+
+impl Match {
+    pub(crate) fn matches(&self, call: &Call<'_>) -> bool {
+        admits(&self.tools, call.tool, NameGlob::matches)
+            && admits(&self.models, call.model, NameGlob::matches)
+            && admits(&self.methods, call.method, |Method(listed), method| listed.eq_ignore_ascii_case(method))
+            && admits(&self.hosts, call.server, |glob, (host, port)| glob.matches(host, port))
+            && admits(&self.paths, call.path, PathGlob::matches)
+    }
+
+    pub(crate) fn names_host(&self, host: &str, port: u16) -> bool {
+        self.hosts.iter().any(|glob| glob.matches(host, port))
+    }
+}
+
+fn admits<P, V: Copy>(patterns: &[P], value: Option<V>, matches: impl Fn(&P, V) -> bool) -> bool {
+    patterns.is_empty() || value.is_some_and(|value| patterns.iter().any(|pattern| matches(pattern, value)))
+}

@@ -1,0 +1,103 @@
+//! The fields of a TracePolicy. Their doc comments are what `kubectl explain` shows.
+//!
+//! No field has a schema default: merging must be able to tell "unset" from "set".
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tracekeep_redact::Schema;
+
+use crate::problem::suggest;
+use crate::{Period, Route, Selector};
+
+/// How the calls of the selected agent pods are traced, sampled, redacted and retained.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TracePolicySpec {
+    /// The pods that this policy governs. Omitted: every opted-in pod of the namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// Named kinds of call and how each is treated. The first route that matches a call wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub routes: Vec<Route>,
+    /// Which turns keep their text. Every call is counted whatever this says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+    /// What is masked beyond the built-in detectors, which are always on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redaction: Option<Redaction>,
+    /// How long the store keeps each tier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
+    /// Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The
+    /// extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_stream_usage: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Sampling {
+    /// The share of ordinary turns that keep their text, from 0 to 100. Default: 5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub percent: Option<Percent>,
+    /// Keeps every turn in which one call takes longer than this, such as 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slower_than: Option<Period>,
+    /// How long the text of an idle turn stays in the sidecar's memory, in case a later call makes
+    /// the turn worth keeping. Default: 15m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Period>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Redaction {
+    /// Names of redaction schemas. Built in: pci.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub schemas: Vec<SchemaName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retention {
+    /// The lifetime of redacted text. Default: 30d.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redacted: Option<Period>,
+    /// The lifetime of facts: tokens, cost, timing and outcome. Default: 400d.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub facts: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Percent(#[schemars(range(min = 0, max = 100))] pub f64);
+
+impl TryFrom<f64> for Percent {
+    type Error = String;
+
+    fn try_from(percent: f64) -> Result<Self, String> {
+        let in_range = (0.0..=100.0).contains(&percent);
+        in_range
+            .then_some(Self(percent))
+            .ok_or_else(|| format!("{percent} is no percentage; write a number from 0 to 100"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub struct SchemaName(pub &'static Schema);
+
+impl TryFrom<String> for SchemaName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let known = Schema::BUILT_IN.iter().map(|schema| schema.name);
+        Schema::named(&name).map(Self).ok_or_else(|| format!("no schema is named `{name}`; {}", suggest(&name, known)))
+    }
+}
+
+impl From<SchemaName> for String {
+    fn from(name: SchemaName) -> Self {
+        name.0.name.to_owned()
+    }
+}

@@ -1,0 +1,110 @@
+//! How policies merge, match and sample.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tracekeep_policy::{API_VERSION, Call, EffectivePolicy, KIND, KeepReason, Labels, Policy, check_manifest};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn policy(name: &str, spec: &Value) -> Policy {
+    let mut manifest = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec});
+    check_manifest(&mut manifest).expect("a valid policy")
+}
+
+fn merged(specs: &[Value]) -> EffectivePolicy {
+    specs.iter().enumerate().map(|(index, spec)| policy(&format!("p{index}"), spec)).collect::<Vec<_>>().into()
+}
+
+fn post<'a>(host: &'a str, path: &'a str) -> Call<'a> {
+    Call { server: Some((host, 443)), method: Some("POST"), path: Some(path), ..Call::default() }
+}
+
+#[test]
+fn the_first_matching_route_wins() {
+    let effective = merged(&[json!({"routes": [
+        {"name": "charges", "match": {"hosts": ["*.pay.test"], "methods": ["POST"], "paths": ["/v1/*/charges"]}},
+        {"name": "v1", "match": {"paths": ["/v1/**"]}},
+        {"name": "port", "match": {"hosts": ["localhost:443"]}},
+        {"name": "refunds", "match": {"tools": ["*_refund"]}},
+    ]})]);
+    let route = |call: Call<'_>| effective.treatment(&call).route;
+    assert_eq!(route(post("eu.API.pay.test", "/v1/7/charges/")).unwrap(), "charges");
+    assert_eq!(route(post("api.pay.test", "/v1/7/8/charges")).unwrap(), "v1");
+    assert_eq!(route(Call { method: Some("GET"), ..post("api.pay.test", "/v1/7/charges") }).unwrap(), "v1");
+    assert_eq!(route(post("a.test", "/v1")).unwrap(), "v1");
+    assert_eq!(route(post("localhost", "/")).unwrap(), "port");
+    assert_eq!(route(Call { tool: Some("issue_refund"), ..Call::default() }).unwrap(), "refunds");
+    assert_eq!(route(post("a.test", "/v10")), None);
+}
+
+#[test]
+fn the_narrowest_policy_sets_a_value_and_ties_go_to_the_smaller() {
+    let selector = json!({"matchLabels": {"app": "a"}});
+    let treatment = merged(&[
+        json!({"sampling": {"percent": 1}, "retention": {"facts": "10d"}}),
+        json!({"selector": selector, "sampling": {"percent": 50}}),
+        json!({"selector": selector, "sampling": {"percent": 20}}),
+    ])
+    .treatment(&Call::default());
+    assert_eq!((treatment.percent, treatment.facts_lifetime, treatment.content_lifetime), (20.0, DAY * 10, DAY * 30));
+}
+
+#[test]
+fn with_no_policy_nothing_is_kept() {
+    let effective = EffectivePolicy::default();
+    let treatment = effective.treatment(&Call::default());
+    assert!(!treatment.content);
+    assert_eq!(effective.verdict(&treatment, &[0; 16], Some(KeepReason::Error), DAY), None);
+}
+
+#[test]
+fn selectors_follow_kubernetes() {
+    let selector = json!({"matchLabels": {"app": "a"}, "matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["dev"]}]});
+    let policy = policy("p", &json!({"selector": selector}));
+    let selects = |labels: Value| policy.selects(&serde_json::from_value::<Labels>(labels).unwrap());
+    assert!(selects(json!({"app": "a"})));
+    assert!(!selects(json!({"app": "a", "tier": "dev"})));
+    assert!(!selects(json!({"tier": "live"})));
+}
+
+#[test]
+fn the_sampled_share_is_the_percent() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for (percent, expected) in [(0, 0..=0), (2, 850..=1_150), (100, 50_000..=50_000)] {
+        let effective = merged(&[json!({"sampling": {"percent": percent}})]);
+        let treatment = effective.treatment(&Call::default());
+        let verdicts = (0..50_000).map(|_| effective.verdict(&treatment, &random.u128(..).to_be_bytes(), None, DAY));
+        assert!(expected.contains(&verdicts.flatten().count()));
+    }
+}
+
+#[test]
+fn order_never_matters_and_strict_settings_always_apply() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..100 {
+        let mut policies: Vec<_> = (0..4)
+            .map(|index| {
+                let route = json!({
+                    "name": format!("r{index}"),
+                    "match": {"hosts": [random.choice(["a.test", "b.test"])]},
+                    "risk": random.choice(["High", "Normal"]),
+                    "content": random.choice(["Never", "Sampled"]),
+                    "retention": {"redacted": random.bool().then(|| format!("{}d", random.u8(1..9)))},
+                });
+                let selector = random.bool().then(|| json!({"matchLabels": {"app": "a"}}));
+                let sampling = json!({"percent": random.bool().then(|| random.u8(..100))});
+                policy(&format!("p{index}"), &json!({"selector": selector, "routes": [route], "sampling": sampling}))
+            })
+            .collect();
+        let call = post("a.test", "/");
+        let alone: Vec<_> =
+            policies.iter().map(|one| EffectivePolicy::from(vec![one.clone()]).treatment(&call)).collect();
+        let before = EffectivePolicy::from(policies.clone());
+        random.shuffle(&mut policies);
+        let after: EffectivePolicy = serde_json::from_value(json!(policies)).unwrap();
+        assert_eq!((before.hash(), before.treatment(&call)), (after.hash(), after.treatment(&call)));
+        assert_eq!(after.treatment(&call).high_risk, alone.iter().any(|treatment| treatment.high_risk));
+        assert_eq!(after.treatment(&call).content, alone.iter().all(|treatment| treatment.content));
+    }
+}
