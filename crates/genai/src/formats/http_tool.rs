@@ -1,0 +1,73 @@
+//! Any HTTP call that a route names: a tool whose arguments are the request and whose result is the reply.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value, json};
+
+use super::Format;
+use crate::request::verbatim;
+use crate::{Operation, Part, Request, RequestHead, Slot, Unreadable};
+
+pub static HTTP_TOOL: Format = Format {
+    name: "http",
+    maker: "",
+    operation: Operation::ExecuteTool,
+    recognises: |_, _| false,
+    read_request,
+    read_event: |event, reply| reply.add_result(event.data.to_value()),
+};
+
+const MASK: &str = "[REDACTED]";
+/// Secrets only in a query; the redactor knows the names that are secrets anywhere.
+const QUERY_SECRETS: [&str; 5] = ["key", "code", "auth", "appid", "subscription-key"];
+/// Webhooks and bot APIs put their secret in the path.
+const MIN_PATH_SECRET: usize = 20;
+
+fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
+    let mut request = Request::new(Operation::ExecuteTool);
+    request.add(Slot::Url, [Cow::Owned(json!(url(head)).to_string())], verbatim);
+    let arguments = match std::str::from_utf8(body) {
+        Ok("") => None,
+        Ok(json) if serde_json::from_str::<serde::de::IgnoredAny>(json).is_ok() => Some(Cow::Borrowed(json)),
+        Ok(_) if head.header("content-type").contains("urlencoded") => Some(form(body).to_string().into()),
+        _ => Some(opaque(head.header("content-type"), body).to_string().into()),
+    };
+    request.add(Slot::Arguments, arguments, verbatim);
+    Ok(request)
+}
+
+fn url(head: &RequestHead) -> String {
+    let looks_secret = |segment: &str| {
+        let mixed = segment.contains(char::is_numeric) && segment.contains(char::is_alphabetic);
+        segment.split('-').any(|run| run.len() >= MIN_PATH_SECRET) && mixed && !segment.contains(['@', '%'])
+    };
+    let path: Vec<_> = head.path.split('/').map(|segment| if looks_secret(segment) { MASK } else { segment }).collect();
+    let (scheme, usual_port) = if head.tls { ("https", 443) } else { ("http", 80) };
+    let port = if head.port == usual_port { String::new() } else { format!(":{}", head.port) };
+    let mut url = format!("{scheme}://{}{port}{}", head.host, path.join("/"));
+    for (position, (key, value)) in form_urlencoded::parse(head.query.as_bytes()).enumerate() {
+        let secret = QUERY_SECRETS.iter().any(|name| key.eq_ignore_ascii_case(name));
+        url.extend([if position == 0 { "?" } else { "&" }, &key, "=", if secret { MASK } else { &value }]);
+    }
+    url
+}
+
+fn form(body: &[u8]) -> Value {
+    let mut fields = Map::new();
+    for (key, value) in form_urlencoded::parse(body) {
+        match fields.entry(key).or_insert(Value::Null) {
+            slot @ Value::Null => *slot = value.into(),
+            Value::Array(values) => values.push(value.into()),
+            first => *first = json!([first.take(), value]),
+        }
+    }
+    fields.into()
+}
+
+/// A body that is not JSON: its text, or a description of its bytes.
+pub(crate) fn opaque(content_type: &str, body: &[u8]) -> Value {
+    match std::str::from_utf8(body) {
+        Ok(text) if !text.contains('\0') => text.into(),
+        _ => json!(Part::bytes(content_type, body)),
+    }
+}

@@ -1,0 +1,135 @@
+//! OpenAI Chat Completions, with Azure and the many compatible vendors.
+
+use super::{Event, Format};
+use crate::json::Json;
+use crate::reply::set;
+use crate::request::{Body, verbatim};
+use crate::usage::update;
+use crate::{
+    Document, Message, Operation, Outcome, Part, Reply, Request, RequestHead, Role, Slot, Unreadable, Usage, Usd,
+};
+
+pub(super) const FORMAT: Format = Format {
+    name: "openai.chat",
+    maker: "openai",
+    operation: Operation::Chat,
+    recognises: |head, _| head.posts_to("/chat/completions"),
+    read_request,
+    read_event,
+};
+
+fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
+    let body = Body::read(body, "messages", &["tools", "functions"])?;
+    let settings = body.settings();
+    let mut request = Request::new(Operation::Chat);
+    request.model = settings.get("model").name().or_else(|| head.segment_after("deployments"));
+    request.stream = settings.get("stream").is_true();
+    request.read_parameters(settings);
+    request.add(Slot::Tools, body.content("tools").or_else(|| body.content("functions")), verbatim);
+    request.add(Slot::Input, body.history, message);
+    Ok(request)
+}
+
+fn message(json: Json<'_>) -> Document {
+    let role = Role::named(json.get("role").str());
+    if role != Role::Tool {
+        return Message::new(role, parts(json).map(|(_, part)| part)).into();
+    }
+    let id = json.first(&["tool_call_id", "name"]).str().to_owned();
+    Message::new(role, [Part::ToolCallResponse { id, response: json.get("content").to_value(), is_error: false }])
+        .into()
+}
+
+/// The parts of a message, or of a stream's delta, each with its index.
+fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
+    let reasoning = message.get("reasoning_content").text().or(message.get("reasoning").text()).map(Part::reasoning);
+    let content = message.get("content").items().map(content_part);
+    let spoken =
+        [message.get("refusal"), message.at("audio.transcript")].into_iter().filter_map(Json::text).map(Part::plain);
+    let calls = message.get("tool_calls").items().zip(0..).map(|(call, position)| {
+        let function = call.first(&["function", "custom"]);
+        (call.get("index").count().unwrap_or(position), tool_call(call.get("id").str(), function))
+    });
+    // Some vendors fill this with empty strings on every message.
+    let legacy = Some(message.get("function_call"))
+        .filter(|call| call.get("name").text().or(call.get("arguments").text()).is_some());
+    let legacy_call = legacy.map(|function| tool_call(function.get("name").str(), function));
+    reasoning.into_iter().chain(content).chain(spoken).chain(legacy_call).map(|part| (0, part)).chain(calls)
+}
+
+fn tool_call(id: &str, function: Json<'_>) -> Part {
+    let arguments = function.first(&["arguments", "input"]).to_value();
+    Part::ToolCall { id: id.to_owned(), name: function.get("name").str().to_owned(), arguments }
+}
+
+fn content_part(part: Json<'_>) -> Part {
+    match part.get("type").str() {
+        _ if part.is_string() => Part::plain(part.str()),
+        kind @ ("text" | "refusal") => Part::plain(part.get(kind).str()),
+        "thinking" => {
+            let pieces = part.get("thinking").items().map(|piece| piece.text().unwrap_or(piece.get("text").str()));
+            Part::Reasoning { content: pieces.collect() }
+        }
+        kind @ ("image_url" | "video_url" | "audio_url" | "document_url") => {
+            Part::link(part.get(kind).text().unwrap_or(part.get(kind).get("url").str()))
+        }
+        "input_audio" if part.at("input_audio.data").is_string() => {
+            Part::blob(&format!("audio/{}", part.at("input_audio.format").str()), part.at("input_audio.data").str())
+        }
+        _ => Part::Other { content: part.to_value() },
+    }
+}
+
+fn read_event(Event { name, data }: Event<'_>, reply: &mut Reply) {
+    if name == "error" || data.get("error").some().is_some() {
+        reply.fail(data);
+    }
+    reply.identify(data.get("id"), data.get("model"));
+    set(&mut reply.service_tier, data.get("service_tier"));
+    for (choice, position) in data.get("choices").items().zip(0..) {
+        let number = choice.get("index").count().unwrap_or(position);
+        // Perplexity sends both, with everything so far in `message`; a whole reply may have an empty delta.
+        let streamed = choice.get("delta").some().filter(|_| reply.streamed);
+        let message = streamed.unwrap_or(choice.get("message"));
+        for (position, (index, part)) in parts(message).enumerate() {
+            // A whole reply's tool calls are complete, whatever index they claim.
+            let complete = streamed.is_none() && matches!(part, Part::ToolCall { .. });
+            reply.add(number, if complete { position as u64 } else { index }, part);
+        }
+        if message.get("refusal").text().is_some() {
+            reply.shortfall = Some(Outcome::Refused);
+        }
+        if choice.get("error").some().is_some() {
+            reply.fail(choice);
+        }
+        reply.finish(number, choice.get("finish_reason"));
+    }
+    if let Some(usage) = data.first(&["usage", "x_groq.usage"]).some() {
+        read_usage(usage, &mut reply.usage);
+    }
+}
+
+fn read_usage(json: Json<'_>, usage: &mut Usage) {
+    const CACHE_READS: [&str; 4] =
+        ["prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"];
+    update(&mut usage.input, json.get("prompt_tokens"));
+    update(&mut usage.output, json.get("completion_tokens"));
+    update(&mut usage.cache_read, json.first(&CACHE_READS));
+    update(
+        &mut usage.cache_write,
+        json.first(&["prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"]),
+    );
+    update(&mut usage.reasoning, json.first(&["completion_tokens_details.reasoning_tokens", "reasoning_tokens"]));
+    // xAI counts reasoning outside the completion, which shows in its total.
+    if let (Some(input), Some(output), Some(reasoning)) =
+        (usage.input, json.get("completion_tokens").count(), usage.reasoning)
+        && json.get("total_tokens").count() == Some(input + output + reasoning)
+    {
+        usage.output = Some(output + reasoning);
+    }
+    let in_ticks = json.get("cost_in_usd_ticks").float().map(|ticks| ticks / 1e10);
+    // With its user's own key, OpenRouter's `cost` is only its fee.
+    let upstream = json.at("cost_details.upstream_inference_cost").float().filter(|_| json.get("is_byok").is_true());
+    let dollars = json.first(&["cost.total_cost", "cost"]).float().map(|cost| cost + upstream.unwrap_or(0.0));
+    usage.reported_cost = dollars.or(in_ticks).and_then(Usd::from_dollars).or(usage.reported_cost);
+}

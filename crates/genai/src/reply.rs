@@ -1,0 +1,186 @@
+//! A response, put together from its events. A reply that is not streamed is a single event.
+
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+
+use serde_json::Value;
+
+use crate::json::Json;
+use crate::{Document, Message, Outcome, Part, Role, Slot, Unreadable, Usage};
+
+/// Thirty times the longest output that any model allows.
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const MAX_PARTS: usize = 4096;
+const MAX_CHOICES: u64 = 128;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub id: Option<String>,
+    pub model: Option<String>,
+    pub service_tier: Option<String>,
+    pub usage: Usage,
+    pub failure: Option<Failure>,
+    pub unreadable: Option<Unreadable>,
+    /// Whether it comes as many events, rather than one document.
+    pub(crate) streamed: bool,
+    /// Whether the event that ends a stream has come.
+    pub(crate) ended: bool,
+    /// A length cut or a refusal.
+    pub(crate) shortfall: Option<Outcome>,
+    pub(crate) output_bytes: usize,
+    results: Vec<Value>,
+    choices: BTreeMap<u64, Choice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The provider's code for it.
+    pub kind: Option<String>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Choice {
+    finish_reason: Option<String>,
+    /// Each with its index on the wire.
+    parts: Vec<(u64, Part)>,
+}
+
+impl Reply {
+    pub fn unread(why: Unreadable) -> Self {
+        Self { unreadable: Some(why), ..Self::default() }
+    }
+
+    /// Takes the reply's id and model from an event that has them.
+    pub(crate) fn identify(&mut self, id: Json<'_>, model: Json<'_>) {
+        set(&mut self.id, id);
+        set(&mut self.model, model);
+    }
+
+    /// Adds a part, or a further piece of the part with this index.
+    pub(crate) fn add(&mut self, choice: u64, index: u64, piece: Part) {
+        self.output_bytes += piece.generated_bytes();
+        let parts = &mut self.choices.entry(choice.min(MAX_CHOICES)).or_default().parts;
+        if self.output_bytes > MAX_OUTPUT_BYTES || parts.len() >= MAX_PARTS {
+            self.unreadable = Some(Unreadable::TooLarge);
+            return;
+        }
+        let same_kind = |part: &Part| discriminant(part) == discriminant(&piece);
+        let earlier = parts.iter_mut().rev().find(|(at, part)| *at == index && same_kind(part));
+        if !earlier.is_some_and(|(_, part)| extend(part, &piece)) {
+            parts.push((index, piece));
+        }
+    }
+
+    /// Adds a further piece of the arguments of the tool call with this index, whoever runs it.
+    pub(crate) fn add_arguments(&mut self, choice: u64, index: u64, piece: &str) {
+        let mut parts = self.choices.get(&choice).into_iter().flat_map(|choice| &choice.parts);
+        let on_server = parts.any(|(at, part)| *at == index && matches!(part, Part::ServerToolCall { .. }));
+        let (id, name, arguments) = (String::new(), String::new(), piece.into());
+        let call = if on_server {
+            Part::ServerToolCall { id, name, arguments }
+        } else {
+            Part::ToolCall { id, name, arguments }
+        };
+        self.add(choice, index, call);
+    }
+
+    /// Adds what a tool answered, or one event of it.
+    pub(crate) fn add_result(&mut self, result: Value) {
+        if self.results.len() < MAX_PARTS {
+            self.results.push(result);
+        } else {
+            self.unreadable = Some(Unreadable::TooLarge);
+        }
+    }
+
+    /// Records why a choice ended, in the provider's spelling.
+    pub(crate) fn finish(&mut self, choice: u64, reason: Json<'_>) {
+        let Some(reason) = reason.name() else { return };
+        match &*reason.to_ascii_lowercase() {
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+                self.shortfall = Some(Outcome::Truncated);
+            }
+            "content_filter" | "refusal" | "sensitive" => self.shortfall = Some(Outcome::Refused),
+            "error" | "server_timeout" => {
+                _ = self.failure.get_or_insert(Failure { kind: Some(reason.clone()), message: None })
+            }
+            _ => {}
+        }
+        self.choices.entry(choice.min(MAX_CHOICES)).or_default().finish_reason = Some(reason);
+    }
+
+    /// Records an error, in any of the shapes that providers give it.
+    pub(crate) fn fail(&mut self, error: Json<'_>) {
+        let error = error.get("error").some().unwrap_or(error);
+        // A code is a fact and is kept for every call, so it must look like one and not like prose.
+        let is_code = |text: &&str| {
+            text.len() <= 64 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        };
+        let kind = ["code", "type", "status"].iter().find_map(|key| error.get(key).text().filter(is_code));
+        let message = error.text().or(error.first(&["message", "Message", "detail"]).text());
+        self.failure = Some(Failure { kind: kind.map(str::to_owned), message: message.map(str::to_owned) });
+    }
+
+    pub(crate) fn finish_reasons(&self) -> impl Iterator<Item = Option<&str>> {
+        self.choices.values().map(|choice| choice.finish_reason.as_deref())
+    }
+
+    /// The names of the tools that the agent is asked to run, in order.
+    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+        let parts = self.choices.values().flat_map(|choice| &choice.parts);
+        parts.filter_map(|(_, part)| if let Part::ToolCall { name, .. } = part { Some(name.as_str()) } else { None })
+    }
+
+    /// All of the reply's text.
+    pub fn into_content(self) -> Vec<(Slot, Document)> {
+        let message = |choice: Choice| Message::new(Role::Assistant, choice.parts.into_iter().map(|(_, part)| part));
+        let messages = self.choices.into_values().map(|choice| (Slot::Output, message(choice).into()));
+        let error =
+            self.failure.and_then(|failure| failure.message).map(|text| (Slot::Error, Document::Json(text.into())));
+        let result = <[Value; 1]>::try_from(self.results)
+            .map_or_else(|events| (!events.is_empty()).then(|| events.into()), |[only]| Some(only));
+        messages.chain(result.map(|result| (Slot::Result, Document::Json(result)))).chain(error).collect()
+    }
+}
+
+/// Replaces `field` if the event has a different value for it.
+pub(crate) fn set(field: &mut Option<String>, latest: Json<'_>) {
+    if let Some(latest) = latest.text().filter(|latest| Some(*latest) != field.as_deref()) {
+        *field = Some(latest.to_owned());
+    }
+}
+
+/// Appends `piece` to a part of the same kind, unless it starts a new one.
+fn extend(part: &mut Part, piece: &Part) -> bool {
+    use Part::{Reasoning, ServerToolCall, Text, ToolCall};
+    match (part, piece) {
+        (Text { content } | Reasoning { content }, Text { content: more } | Reasoning { content: more }) => {
+            content.push_str(more)
+        }
+        (
+            ToolCall { id, name, arguments } | ServerToolCall { id, name, arguments },
+            ToolCall { id: new_id, name: new_name, arguments: more }
+            | ServerToolCall { id: new_id, name: new_name, arguments: more },
+        ) => {
+            // Some vendors give every call index 0, and tell them apart only by id.
+            let differs = |old: &str, new: &str| !old.is_empty() && !new.is_empty() && old != new;
+            if differs(id, new_id) && !new_name.is_empty() {
+                return false;
+            }
+            for (field, new) in [(id, new_id), (name, new_name)] {
+                if field.is_empty() {
+                    field.clone_from(new);
+                }
+            }
+            match (arguments, more) {
+                (Value::String(text), Value::String(more)) => text.push_str(more),
+                (_, Value::Null) => {}
+                (_, Value::String(more)) if more.is_empty() => {}
+                (arguments, more) => arguments.clone_from(more),
+            }
+        }
+        _ => return false,
+    }
+    true
+}

@@ -1,0 +1,130 @@
+//! The one edit that the sidecar makes: an OpenAI or Azure chat stream that does not ask for its
+//! usage is made to, and the extra chunk is kept from the client.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::json::with_json;
+use crate::{Provider, RequestHead};
+
+/// Older versions of Azure's API refuse a request that has `stream_options`.
+const FIRST_AZURE_VERSION: &str = "2024-09";
+/// The usage chunk is a few hundred bytes, so a longer event is passed on without waiting for its end.
+const MAX_HELD_BYTES: usize = 16 << 10;
+
+/// Whether this request's body should be offered to [`ask_for_usage`]. Other vendors are left
+/// alone: most send usage unasked, and some refuse the option.
+pub fn may_omit_usage(head: &RequestHead) -> bool {
+    let version = form_urlencoded::parse(head.query.as_bytes()).find(|(key, _)| key == "api-version");
+    head.posts_to("/chat/completions")
+        && Provider::at(&head.host).is_some_and(|provider| matches!(provider.name, "openai" | "azure.ai.openai"))
+        && version.is_none_or(|(_, version)| *version >= *FIRST_AZURE_VERSION)
+        && !head.headers.contains_key("content-encoding")
+}
+
+/// The body with `stream_options.include_usage` set, if it is a stream that lacks it. Every other
+/// byte stays as it was.
+pub fn ask_for_usage(body: &[u8]) -> Option<Vec<u8>> {
+    memchr::memmem::rfind(body, b"\"stream\"")?;
+    let text = std::str::from_utf8(body).ok()?;
+    let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(text).ok()?;
+    // Azure refuses the option together with its own retrieval.
+    if fields.get("stream")?.get() != "true" || fields.contains_key("data_sources") {
+        return None;
+    }
+    let Some(given) = fields.get("stream_options").map(|raw| raw.get()) else {
+        let (before, after) = text.split_at(text.rfind('}')?);
+        return Some([before, r#","stream_options":{"include_usage":true}"#, after].concat().into());
+    };
+    let mut options = serde_json::from_str::<Option<Map<String, Value>>>(given).ok()?.unwrap_or_default();
+    if options.insert("include_usage".into(), true.into()) == Some(true.into()) {
+        return None;
+    }
+    let start = given.as_ptr().addr() - text.as_ptr().addr();
+    Some([&text[..start], &Value::from(options).to_string(), &text[start + given.len()..]].concat().into())
+}
+
+/// Passes an event stream on, event by event, without the chunk that has usage and no choices.
+#[derive(Debug, Default)]
+pub struct UsageChunkFilter {
+    /// The start of an event whose end has not come.
+    held: Vec<u8>,
+}
+
+impl UsageChunkFilter {
+    /// Adds to `out` what may go to the client now.
+    pub fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+        let searched = self.held.len();
+        self.held.extend_from_slice(bytes);
+        let mut start = 0;
+        for newline in memchr::memchr_iter(b'\n', bytes) {
+            let event = &self.held[start..=searched + newline];
+            if event.ends_with(b"\n\n") || event.ends_with(b"\n\r\n") {
+                if !is_usage_chunk(event) {
+                    out.extend_from_slice(event);
+                }
+                start += event.len();
+            }
+        }
+        self.held.drain(..start);
+        if self.held.len() > MAX_HELD_BYTES {
+            self.finish(out);
+        }
+    }
+
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        out.append(&mut self.held);
+    }
+}
+
+fn is_usage_chunk(event: &[u8]) -> bool {
+    let parsed = || {
+        let data = std::str::from_utf8(event).ok()?.trim_start().strip_prefix("data:")?;
+        with_json(data, |chunk| chunk.get("choices").items().next().is_none() && chunk.get("usage").some().is_some())
+            .ok()
+    };
+    memchr::memmem::find(event, b"prompt_tokens").is_some() && parsed() == Some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn asked(body: &str) -> Option<String> {
+        ask_for_usage(body.as_bytes()).map(|edited| String::from_utf8(edited).unwrap())
+    }
+
+    #[test]
+    fn only_the_option_changes() {
+        assert_eq!(
+            asked(r#"{"stream": true, "n": 1.0} "#).unwrap(),
+            r#"{"stream": true, "n": 1.0,"stream_options":{"include_usage":true}} "#
+        );
+        assert_eq!(
+            asked(r#"{"stream_options": {"a": 1, "include_usage": false}, "stream": true}"#).unwrap(),
+            r#"{"stream_options": {"a":1,"include_usage":true}, "stream": true}"#
+        );
+        for untouched in [
+            r#"{"stream":false}"#,
+            r#"{"a":{"stream":true}}"#,
+            r#"{"stream":true,"stream_options":{"include_usage":true}}"#,
+            "{\"stream\"",
+        ] {
+            assert_eq!(asked(untouched), None);
+        }
+    }
+
+    #[test]
+    fn only_the_usage_chunk_is_hidden_wherever_the_stream_is_cut() {
+        let kept = ["data: {\"choices\":[],\"prompt_filter_results\":[]}\r\n\r\n", "data: [DONE]\n"];
+        let stream = [kept[0], "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":1}}\n\n", kept[1]].concat();
+        for size in 1..stream.len() {
+            let (mut filter, mut out) = (UsageChunkFilter::default(), Vec::new());
+            stream.as_bytes().chunks(size).for_each(|piece| filter.push(piece, &mut out));
+            filter.finish(&mut out);
+            assert_eq!(out, kept.concat().as_bytes());
+        }
+    }
+}

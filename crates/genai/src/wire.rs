@@ -1,0 +1,36 @@
+//! From the bytes of a body, cut anywhere, to the JSON in it. Every step has a bound on its memory.
+
+mod bounded;
+mod copy;
+mod decompress;
+mod reader;
+mod sse;
+
+pub use copy::BodyCopy;
+pub use decompress::Decompressor;
+pub use reader::ReplyReader;
+
+/// Why a body, which was still relayed, could not be read in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("{}", self.name())]
+pub enum Unreadable {
+    TooLarge,
+    Malformed,
+    BadCompression,
+    /// The sidecar had no room for a copy.
+    Overloaded,
+    /// A fault of ours.
+    Panicked,
+}
+
+impl Unreadable {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TooLarge => "too_large",
+            Self::Malformed => "malformed",
+            Self::BadCompression => "bad_compression",
+            Self::Overloaded => "overloaded",
+            Self::Panicked => "panicked",
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The copy of a request's body.
+
+use super::bounded::BoundedJson;
+use crate::{Decompressor, RequestHead, Unreadable};
+
+/// The most that any provider accepts as text; see [`BoundedJson`] for what happens beyond it.
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+pub struct BodyCopy {
+    decompressor: Decompressor,
+    json: BoundedJson,
+    size: usize,
+    unreadable: Option<Unreadable>,
+}
+
+impl BodyCopy {
+    pub fn new(head: &RequestHead) -> Self {
+        let mut json = BoundedJson::new(MAX_REQUEST_BYTES);
+        json.reserve(head.header("content-length").parse().unwrap_or(0));
+        Self { decompressor: Decompressor::new(head.header("content-encoding")), json, size: 0, unreadable: None }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.unreadable.is_some() {
+            self.size += bytes.len();
+            return;
+        }
+        let pushed = self.decompressor.push(bytes, |plain| {
+            self.size += plain.len();
+            self.json.push(plain);
+        });
+        self.unreadable = pushed.err();
+    }
+
+    /// Frees the copy. Only the body's size is followed from here on.
+    pub fn abandon(&mut self, why: Unreadable) {
+        self.json = BoundedJson::new(0);
+        self.unreadable = Some(why);
+    }
+
+    /// How many bytes the copy holds.
+    pub fn held(&self) -> usize {
+        self.json.bytes().len()
+    }
+
+    /// The size of the whole body, decompressed.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn finish(self) -> (Vec<u8>, Option<Unreadable>) {
+        let unreadable = self.unreadable.or(self.json.loss());
+        (self.json.into_bytes(), unreadable)
+    }
+}

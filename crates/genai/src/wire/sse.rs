@@ -1,0 +1,87 @@
+//! Server-sent events, as the HTML standard frames them.
+
+use super::bounded::BoundedJson;
+
+/// Longer than any field's or event's name.
+const MAX_NAME_BYTES: usize = 128;
+
+#[derive(Debug)]
+pub(super) struct SseParser {
+    line: Line,
+    /// The field's name, up to its colon.
+    field: Vec<u8>,
+    name: Vec<u8>,
+    data: BoundedJson,
+    after_carriage_return: bool,
+}
+
+/// How far the current line has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Line {
+    Field,
+    Data,
+    Name,
+    Ignored,
+}
+
+impl SseParser {
+    pub(super) fn new(event_limit: usize) -> Self {
+        let data = BoundedJson::new(event_limit);
+        Self { line: Line::Field, field: Vec::new(), name: Vec::new(), data, after_carriage_return: false }
+    }
+
+    /// Hands `emit` the name and data of each event that `bytes` completes.
+    pub(super) fn push(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(&[u8], &BoundedJson)) {
+        while let Some(&first) = bytes.first() {
+            if std::mem::take(&mut self.after_carriage_return) && first == b'\n' {
+                bytes = &bytes[1..];
+                continue;
+            }
+            let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else { return self.extend_line(bytes) };
+            self.extend_line(&bytes[..end]);
+            if self.line == Line::Field && self.field.is_empty() {
+                self.dispatch(emit);
+            }
+            self.line = Line::Field;
+            self.field.clear();
+            self.after_carriage_return = bytes[end] == b'\r';
+            bytes = &bytes[end + 1..];
+        }
+    }
+
+    /// Emits the event in progress. Some servers end their last one with no blank line.
+    pub(super) fn dispatch(&mut self, emit: &mut impl FnMut(&[u8], &BoundedJson)) {
+        if !self.data.bytes().is_empty() {
+            emit(self.name.trim_ascii(), &self.data);
+        }
+        self.name.clear();
+        self.data.clear();
+    }
+
+    fn extend_line(&mut self, mut bytes: &[u8]) {
+        if self.line == Line::Field {
+            let Some(colon) = memchr::memchr(b':', bytes) else { return extend_name(&mut self.field, bytes) };
+            extend_name(&mut self.field, &bytes[..colon]);
+            bytes = &bytes[colon + 1..];
+            self.line = match self.field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.field) {
+                b"data" => Line::Data,
+                b"event" => Line::Name,
+                _ => Line::Ignored,
+            };
+            match self.line {
+                Line::Data if !self.data.bytes().is_empty() => self.data.push(b"\n"),
+                Line::Name => self.name.clear(),
+                _ => {}
+            }
+        }
+        match self.line {
+            Line::Data => self.data.push(bytes),
+            Line::Name => extend_name(&mut self.name, bytes),
+            Line::Field | Line::Ignored => {}
+        }
+    }
+}
+
+fn extend_name(name: &mut Vec<u8>, more: &[u8]) {
+    name.extend_from_slice(&more[..more.len().min(MAX_NAME_BYTES - name.len())]);
+}
