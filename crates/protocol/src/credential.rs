@@ -1,0 +1,119 @@
+//! The short-lived, signed statement of who a sidecar is. The store takes cluster, namespace and
+//! workload from this, never from a span.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub cluster: String,
+    pub namespace: String,
+    pub workload: String,
+    pub pod: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Claims {
+    #[serde(flatten)]
+    identity: Identity,
+    expires_at: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the key is not 32 bytes in URL-safe base64")]
+    BadKey,
+    #[error("the credential is not signed by a key that this store trusts")]
+    Forged,
+    #[error("the credential has expired")]
+    Expired,
+}
+
+pub struct Issuer(Ed25519KeyPair);
+
+impl Issuer {
+    /// A new secret key, as text.
+    pub fn generate_key() -> String {
+        random_token()
+    }
+
+    pub fn new(secret_key: &str) -> Result<Self, CredentialError> {
+        Ed25519KeyPair::from_seed_unchecked(&key_bytes(secret_key)?).map(Self).map_err(|_| CredentialError::BadKey)
+    }
+
+    pub fn public_key(&self) -> String {
+        BASE64.encode(self.0.public_key())
+    }
+
+    pub fn issue(&self, identity: Identity, expires: SystemTime) -> String {
+        let claims = Claims { identity, expires_at: seconds(expires) };
+        let claims = BASE64.encode(serde_json::to_vec(&claims).expect("claims have only string keys"));
+        format!("{claims}.{}", BASE64.encode(self.0.sign(claims.as_bytes())))
+    }
+}
+
+#[derive(Debug)]
+pub struct Verifier(UnparsedPublicKey<[u8; 32]>);
+
+impl Verifier {
+    pub fn new(public_key: &str) -> Result<Self, CredentialError> {
+        Ok(Self(UnparsedPublicKey::new(&ED25519, key_bytes(public_key)?)))
+    }
+
+    pub fn verify(&self, credential: &str, now: SystemTime) -> Result<Identity, CredentialError> {
+        let signed_claims = || {
+            let (claims, signature) = credential.split_once('.')?;
+            self.0.verify(claims.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
+            serde_json::from_slice::<Claims>(&BASE64.decode(claims).ok()?).ok()
+        };
+        let claims = signed_claims().ok_or(CredentialError::Forged)?;
+        (seconds(now) < claims.expires_at).then_some(claims.identity).ok_or(CredentialError::Expired)
+    }
+}
+
+/// 256 random bits, as text.
+pub fn random_token() -> String {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    BASE64.encode(bytes)
+}
+
+fn key_bytes(key: &str) -> Result<[u8; 32], CredentialError> {
+    BASE64.decode(key.trim()).ok().and_then(|bytes| bytes.try_into().ok()).ok_or(CredentialError::BadKey)
+}
+
+fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn only_an_unaltered_and_current_credential_verifies() {
+        let identity = |namespace: &str| Identity {
+            cluster: "c".into(),
+            namespace: namespace.into(),
+            workload: "w".into(),
+            pod: "p".into(),
+        };
+        let (issuer, stranger) =
+            (Issuer::new(&Issuer::generate_key()).unwrap(), Issuer::new(&Issuer::generate_key()).unwrap());
+        let verifier = Verifier::new(&issuer.public_key()).unwrap();
+        let (now, later) = (UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(60));
+        let (own, other) = (issuer.issue(identity("shop"), later), issuer.issue(identity("bank"), later));
+        let spliced = format!("{}.{}", other.split_once('.').unwrap().0, own.split_once('.').unwrap().1);
+
+        assert_eq!(verifier.verify(&own, now), Ok(identity("shop")));
+        assert_eq!(verifier.verify(&own, later), Err(CredentialError::Expired));
+        assert_eq!(verifier.verify(&spliced, now), Err(CredentialError::Forged));
+        assert_eq!(verifier.verify(&stranger.issue(identity("shop"), later), now), Err(CredentialError::Forged));
+    }
+}

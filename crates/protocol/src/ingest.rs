@@ -1,0 +1,146 @@
+//! What a sidecar sends to the store: protobuf, compressed with zstd. The spool holds the same batches.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message as _;
+use serde::{Deserialize, Serialize};
+
+pub const PATH: &str = "/v1/ingest";
+/// A batch closes at a few megabytes, but must hold at least one whole call.
+pub const MAX_BATCH_BYTES: usize = 96 << 20;
+
+/// The hash of a redacted message. The same text under other rules is another message, and the id
+/// reveals nothing that the message does not.
+pub type MessageId = [u8; 16];
+
+pub fn message_id(body: &[u8]) -> MessageId {
+    let mut id = MessageId::default();
+    blake3::Hasher::new().update(body).finalize_xof().fill(&mut id);
+    id
+}
+
+/// Sending a batch again changes nothing.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Batch {
+    /// Random for each run of a sidecar.
+    #[prost(fixed64, tag = "1")]
+    pub run: u64,
+    /// Counts from 1 within a run, so that a lost batch shows as a gap.
+    #[prost(uint64, tag = "2")]
+    pub sequence: u64,
+    /// Set on a run's last batch.
+    #[prost(bool, tag = "3")]
+    pub closing: bool,
+    #[prost(message, repeated, tag = "4")]
+    pub facts: Vec<Fact>,
+    #[prost(message, repeated, tag = "5")]
+    pub contents: Vec<Content>,
+    /// Those that `contents` refers to, less any that the store is known to have.
+    #[prost(message, repeated, tag = "6")]
+    pub messages: Vec<Message>,
+}
+
+/// A span without its text.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Fact {
+    #[prost(message, required, tag = "1")]
+    pub span: Span,
+    /// Unix seconds.
+    #[prost(uint32, tag = "2")]
+    pub expires_at: u32,
+}
+
+/// Says that a span's turn is kept, and which messages are its text.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Content {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub span_id: Vec<u8>,
+    /// A later revision replaces an earlier one, when a turn gains a stronger reason or a longer life.
+    #[prost(uint32, tag = "3")]
+    pub revision: u32,
+    #[prost(string, tag = "4")]
+    pub keep_reason: String,
+    /// Unix seconds.
+    #[prost(uint32, tag = "5")]
+    pub expires_at: u32,
+    /// `expires_at` rounded up, so that a shared message need not be stored again for each reader.
+    #[prost(uint32, tag = "6")]
+    pub messages_expire_at: u32,
+    #[prost(message, repeated, tag = "7")]
+    pub references: Vec<Reference>,
+}
+
+/// The messages that make up one attribute.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Reference {
+    #[prost(string, tag = "1")]
+    pub attribute: String,
+    /// [`MessageId`]s, end to end.
+    #[prost(bytes = "vec", tag = "2")]
+    pub ids: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Message {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub id: Bytes,
+    /// Redacted JSON.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub body: Bytes,
+}
+
+/// The store's answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ack {
+    /// Messages that the batch refers to and the store lacks. If there are any, nothing was
+    /// written: a reference never outruns its message. Otherwise the batch is on disk.
+    pub missing: Vec<MessageId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the batch is larger than {} MiB", MAX_BATCH_BYTES >> 20)]
+    TooLarge,
+    #[error("the batch is not zstd: {0}")]
+    Compression(#[from] io::Error),
+    #[error("the batch is not valid protobuf: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+}
+
+impl Reference {
+    pub fn ids(&self) -> &[MessageId] {
+        self.ids.as_chunks().0
+    }
+}
+
+impl Batch {
+    /// Each message that the batch refers to, and until when the store must keep it.
+    pub fn needs(&self) -> HashMap<MessageId, u32> {
+        let mut needs = HashMap::new();
+        for content in &self.contents {
+            for id in content.references.iter().flat_map(Reference::ids) {
+                let until = needs.entry(*id).or_default();
+                *until = content.messages_expire_at.max(*until);
+            }
+        }
+        needs
+    }
+
+    pub fn compress(&self) -> io::Result<Vec<u8>> {
+        zstd::bulk::compress(&self.encode_to_vec(), 1)
+    }
+
+    pub fn decompress(compressed: &[u8]) -> Result<Self, DecodeError> {
+        let mut plain = Vec::new();
+        zstd::Decoder::new(compressed)?.take(MAX_BATCH_BYTES as u64 + 1).read_to_end(&mut plain)?;
+        if plain.len() > MAX_BATCH_BYTES {
+            return Err(DecodeError::TooLarge);
+        }
+        Ok(Self::decode(Bytes::from(plain))?)
+    }
+}

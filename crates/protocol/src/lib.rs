@@ -1,0 +1,8 @@
+//! The messages that Tracekeep's parts exchange, each defined once. No I/O.
+
+pub mod control;
+pub mod credential;
+pub mod ingest;
+pub mod pod;
+pub mod query;
+pub mod store_secret;

@@ -1,0 +1,40 @@
+//! What the webhook and the sidecar agree on inside a pod.
+
+/// Clear of Istio's and Linkerd's users (1337, 2102). The redirect lets this user's connections pass.
+pub const SIDECAR_UID: u32 = 7465;
+/// The proxy, on loopback only. Clear of the meshes' 150xx and 41xx ports.
+pub const PROXY_PORT: u16 = 17465;
+/// Health and metrics.
+pub const ADMIN_PORT: u16 = 17466;
+
+/// The pod's CA certificate alone, in the folder that the agent's containers mount.
+pub const CA_FILE: &str = "ca.pem";
+/// Every root that the agent should trust: the public ones, the company's and the pod's.
+pub const BUNDLE_FILE: &str = "bundle.pem";
+
+/// The variables through which clients are told to trust the bundle. No one of them reaches every client.
+pub const TRUST_VARIABLES: [&str; 6] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+];
+/// In both letter cases, since some clients read only one.
+pub const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
+pub const NO_PROXY_VARIABLES: [&str; 2] = ["NO_PROXY", "no_proxy"];
+/// Without this set to 1, Node ignores the proxy variables.
+pub const NODE_PROXY_VARIABLE: &str = "NODE_USE_ENV_PROXY";
+
+/// The sidecar's settings that the webhook passes in its environment.
+pub mod env {
+    /// The effective policy as JSON, so that start-up waits on no network.
+    pub const POLICY: &str = "TRACEKEEP_POLICY_JSON";
+    /// The operator's CA certificate, as PEM.
+    pub const OPERATOR_CA: &str = "TRACEKEEP_OPERATOR_CA";
+    /// The company's CA certificates, as PEM.
+    pub const EXTRA_CA: &str = "TRACEKEEP_EXTRA_CA";
+    pub const UPSTREAM_PROXY: &str = "TRACEKEEP_UPSTREAM_PROXY";
+    pub const NO_PROXY: &str = "TRACEKEEP_NO_PROXY";
+}

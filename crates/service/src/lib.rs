@@ -1,0 +1,15 @@
+//! What every Tracekeep service needs: TLS, health and metrics, supervised tasks and safe files.
+
+pub mod admin;
+mod backoff;
+pub mod files;
+pub mod pki;
+mod process;
+mod serve;
+mod supervisor;
+pub mod tls;
+
+pub use backoff::Backoff;
+pub use process::{Causes, exit_code, init_logging, stop_on_signal};
+pub use serve::{accept, bearer_token, bind, serve};
+pub use supervisor::Supervisor;

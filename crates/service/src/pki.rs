@@ -1,0 +1,95 @@
+//! Certificate authorities and the certificates that they issue.
+//!
+//! Python 3.13 refuses a chain without key identifiers, key usages and distinct subjects, none of
+//! which rcgen sets by default.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use crate::files;
+
+const DAY: Duration = Duration::from_secs(86_400);
+/// Also that of the certificates of our own services, which only our own clients check.
+pub const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
+const END_OF_CERTIFICATE: &str = "-----END CERTIFICATE-----\n";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot make or read a certificate")]
+pub struct PkiError(#[from] rcgen::Error);
+
+/// A certificate and its key, as PEM.
+#[derive(Clone)]
+pub struct Certified {
+    pub certificate: String,
+    pub key: String,
+}
+
+pub struct Authority {
+    certificate: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub fn generate(name: &str) -> Result<Self, PkiError> {
+        // Two authorities with one name confuse a client that trusts both.
+        let mut params = params(&format!("{name} {:08x}", fastrand::u32(..)), Vec::new(), AUTHORITY_LIFETIME)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+    }
+
+    /// Reads what [`Self::to_pem`] wrote.
+    pub fn from_pem(pem: &str) -> Result<Self, PkiError> {
+        let (certificate, key) =
+            pem.split_at(pem.find(END_OF_CERTIFICATE).map_or(0, |at| at + END_OF_CERTIFICATE.len()));
+        let issuer = Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?;
+        Ok(Self { certificate: certificate.to_owned(), issuer })
+    }
+
+    /// The certificate and the secret key together, so that no crash can part them.
+    pub fn to_pem(&self) -> String {
+        self.certificate.clone() + &self.issuer.key().serialize_pem()
+    }
+
+    /// The authority kept at `path`, which is made if there is none.
+    pub fn kept_at(path: &Path, name: &str) -> anyhow::Result<Self> {
+        let pem = files::secret(path, || Ok(Self::generate(name)?.to_pem()))?;
+        Self::from_pem(&pem).with_context(|| format!("{} is damaged; delete it to make a new CA", path.display()))
+    }
+
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    /// A server certificate for these host names and IP addresses.
+    pub fn issue(
+        &self,
+        names: impl IntoIterator<Item = impl Into<String>>,
+        lifetime: Duration,
+    ) -> Result<Certified, PkiError> {
+        let mut params = params("Tracekeep", names.into_iter().map(Into::into).collect(), lifetime)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Certified { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn params(subject: &str, names: Vec<String>, lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, subject);
+    // A day's slack is for clocks that disagree.
+    params.not_before = (SystemTime::now() - DAY).into();
+    params.not_after = (SystemTime::now() + lifetime).into();
+    Ok(params)
+}

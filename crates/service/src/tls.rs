@@ -1,0 +1,93 @@
+//! TLS settings for servers and clients.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier, WantsVersions};
+
+use crate::pki::Certified;
+
+pub const H2: &[u8] = b"h2";
+pub const HTTP1: &[u8] = b"http/1.1";
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("not valid PEM")]
+    Pem(#[from] pem::Error),
+    #[error("it holds no PEM certificate")]
+    NoCertificate,
+    #[error("the certificate or key is not usable")]
+    Rustls(#[from] rustls::Error),
+    #[error("cannot set up an HTTP client")]
+    Client(#[from] reqwest::Error),
+}
+
+/// Certificates that a client trusts.
+#[derive(Clone, Debug, Default)]
+pub struct Roots(Vec<CertificateDer<'static>>);
+
+impl Roots {
+    /// The machine's own, which `SSL_CERT_FILE` and `SSL_CERT_DIR` can replace.
+    pub fn system() -> Self {
+        Self(rustls_native_certs::load_native_certs().certs)
+    }
+
+    pub fn from_pem(text: &str) -> Result<Self, TlsError> {
+        certificates(text).map(Self)
+    }
+
+    pub fn extend(&mut self, more: Roots) {
+        self.0.extend(more.0);
+        self.0.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
+        self.0.dedup();
+    }
+
+    pub fn to_pem(&self) -> String {
+        let blocks: Vec<_> = self.0.iter().map(|der| ::pem::Pem::new("CERTIFICATE", der.as_ref())).collect();
+        ::pem::encode_many_config(&blocks, ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF))
+    }
+
+    /// Verifies every server against these roots, and offers HTTP/2 and HTTP/1.1.
+    pub fn client_config(&self) -> ClientConfig {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.0.iter().cloned());
+        let mut config =
+            defaults(ClientConfig::builder_with_provider).with_root_certificates(store).with_no_client_auth();
+        config.alpn_protocols = vec![H2.into(), HTTP1.into()];
+        config
+    }
+
+    /// Honours the proxy variables, unless the caller turns that off.
+    pub fn http_client(&self) -> reqwest::ClientBuilder {
+        reqwest::Client::builder().tls_backend_preconfigured(self.client_config())
+    }
+}
+
+/// A client for another part of Tracekeep: it trusts only `ca` and uses no proxy.
+pub fn private_client(ca: &str) -> Result<reqwest::ClientBuilder, TlsError> {
+    Ok(Roots::from_pem(ca)?.http_client().no_proxy())
+}
+
+/// Offers HTTP/2 and HTTP/1.1.
+pub fn server_config(certified: &Certified) -> Result<Arc<ServerConfig>, TlsError> {
+    let key = PrivateKeyDer::from_pem_slice(certified.key.as_bytes())?;
+    let mut config = defaults(ServerConfig::builder_with_provider)
+        .with_no_client_auth()
+        .with_single_cert(certificates(&certified.certificate)?, key)?;
+    config.alpn_protocols = vec![H2.into(), HTTP1.into()];
+    Ok(config.into())
+}
+
+fn defaults<S: ConfigSide>(
+    builder: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
+) -> ConfigBuilder<S, WantsVerifier> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    builder(provider.into()).with_safe_default_protocol_versions().expect("AWS-LC supports TLS 1.2 and 1.3")
+}
+
+fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+    if found.is_empty() { Err(TlsError::NoCertificate) } else { Ok(found) }
+}

@@ -1,0 +1,16 @@
+//! From the pipeline to the destinations. Each has a spool on disk and a sender of its own, so a
+//! dead one blocks no other and loses nothing until its spool is full.
+
+mod convert;
+mod otlp;
+mod outbox;
+mod sender;
+mod spool;
+mod store;
+
+pub(crate) use self::otlp::{OtlpClient, OtlpFile};
+pub(crate) use self::otlp::{OtlpEndpoint, OtlpProtocol};
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::sender::{Destination, send_all};
+pub(crate) use self::spool::Spool;
+pub(crate) use self::store::StoreClient;

@@ -1,0 +1,85 @@
+//! Our spans and text as OTLP's.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, KeyValueList};
+use opentelemetry_proto::tonic::trace::v1::{self as otlp, Status, span, status::StatusCode};
+use serde_json::Value as Json;
+use tracekeep_genai::{Span, SpanKind, Value, attr};
+use tracekeep_redact::Redacted;
+
+use crate::pipeline::{KeptText, Scanned};
+
+/// Each level is three nested protobuf messages, and most decoders stop at a hundred. Anything
+/// deeper goes as a JSON string.
+const MAX_DEPTH: usize = 24;
+
+pub(super) fn span(span: &Redacted<Span>) -> otlp::Span {
+    let nanos = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let kind = match span.kind {
+        SpanKind::Internal => span::SpanKind::Internal,
+        SpanKind::Client => span::SpanKind::Client,
+    };
+    otlp::Span {
+        trace_id: span.trace_id.into(),
+        span_id: span.id.into(),
+        parent_span_id: span.parent.map(Vec::from).unwrap_or_default(),
+        name: span.name.clone(),
+        kind: kind.into(),
+        start_time_unix_nano: nanos(span.start),
+        end_time_unix_nano: nanos(span.end),
+        attributes: span.attributes.iter().map(|(key, value)| pair(key, fact(value))).collect(),
+        status: span.failed.then(|| Status { code: StatusCode::Error.into(), message: String::new() }),
+        ..otlp::Span::default()
+    }
+}
+
+/// The attributes that a kept span gains.
+pub(super) fn text(text: &KeptText) -> impl Iterator<Item = KeyValue> {
+    let document =
+        |document: &Scanned| structured(serde_json::from_slice(document.json()).unwrap_or_default(), MAX_DEPTH);
+    let slots = text.by_slot().map(move |(slot, mut documents)| {
+        let value = if slot.is_list() { list(documents.map(document)) } else { documents.next().and_then(document) };
+        pair(slot.attribute(), value)
+    });
+    slots.chain([label(attr::KEEP_REASON, text.reason.name())])
+}
+
+pub(super) fn label(key: &str, value: &str) -> KeyValue {
+    pair(key, Some(Any::StringValue(value.to_owned())))
+}
+
+fn pair(key: impl Into<String>, value: Option<Any>) -> KeyValue {
+    KeyValue { key: key.into(), value: Some(AnyValue { value }), ..KeyValue::default() }
+}
+
+fn list(values: impl Iterator<Item = Option<Any>>) -> Option<Any> {
+    Some(Any::ArrayValue(ArrayValue { values: values.map(|value| AnyValue { value }).collect() }))
+}
+
+fn fact(value: &Value) -> Option<Any> {
+    Some(match value {
+        Value::Label(label) => Any::StringValue(label.to_string()),
+        Value::Text(text) => Any::StringValue(text.clone()),
+        Value::Texts(texts) => return list(texts.iter().map(|text| Some(Any::StringValue(text.clone())))),
+        Value::Int(number) => Any::IntValue(*number),
+        Value::Float(number) => Any::DoubleValue(*number),
+        Value::Bool(truth) => Any::BoolValue(*truth),
+    })
+}
+
+fn structured(json: Json, depth: usize) -> Option<Any> {
+    match json {
+        Json::Null => None,
+        Json::Bool(truth) => Some(Any::BoolValue(truth)),
+        Json::Number(number) => number.as_i64().map(Any::IntValue).or(number.as_f64().map(Any::DoubleValue)),
+        Json::String(text) => Some(Any::StringValue(text)),
+        nested if depth == 0 => Some(Any::StringValue(nested.to_string())),
+        Json::Array(items) => list(items.into_iter().map(|item| structured(item, depth - 1))),
+        Json::Object(fields) => {
+            let values = fields.into_iter().map(|(key, field)| pair(key, structured(field, depth - 1))).collect();
+            Some(Any::KvlistValue(KeyValueList { values }))
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Gathers the pipeline's output into batches, one for each [`Class`], and spools them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::{self as otlp, ResourceSpans, ScopeSpans};
+use prost::Message as _;
+use tracekeep_genai::{Span, attr};
+use tracekeep_policy::KeepReason;
+use tracekeep_protocol::ingest::{Batch, Content, Fact, Message, MessageId, Reference};
+use tracekeep_redact::Redacted;
+
+use super::convert;
+use super::spool::{Class, Spool};
+use crate::pipeline::{KeptText, Sink};
+
+const STORE_BATCH_BYTES: usize = 4 << 20;
+/// Well under the 4 MiB that gRPC servers accept by default.
+const OTLP_BATCH_BYTES: usize = 1 << 20;
+
+pub(crate) struct Outbox {
+    store: Option<StoreFeed>,
+    otlp: OtlpFeed,
+}
+
+struct StoreFeed {
+    spool: Arc<Spool>,
+    run: u64,
+    sequence: u64,
+    drafts: [StoreDraft; 3],
+}
+
+/// Protobuf messages laid end to end merge into one, so a batch is encoded as it grows.
+#[derive(Default)]
+struct StoreDraft {
+    encoded: Vec<u8>,
+    /// A spooled batch holds every message that it refers to, so that shedding another cannot harm it.
+    messages: HashSet<MessageId>,
+}
+
+struct OtlpFeed {
+    spools: Vec<Arc<Spool>>,
+    resource: Resource,
+    kept_only: bool,
+    drafts: [(Vec<otlp::Span>, usize); 3],
+}
+
+impl Outbox {
+    pub(crate) fn new(
+        store: Option<Arc<Spool>>,
+        otlp: Vec<Arc<Spool>>,
+        resource: &[(String, String)],
+        kept_only: bool,
+    ) -> Self {
+        let attributes = resource.iter().map(|(key, value)| convert::label(key, value)).collect();
+        Self {
+            store: store.map(|spool| StoreFeed {
+                spool,
+                run: fastrand::u64(..),
+                sequence: 0,
+                drafts: Default::default(),
+            }),
+            otlp: OtlpFeed {
+                spools: otlp,
+                resource: Resource { attributes, ..Resource::default() },
+                kept_only,
+                drafts: Default::default(),
+            },
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        for class in Class::ALL {
+            self.store.iter_mut().for_each(|store| store.flush(class));
+            self.otlp.flush(class);
+        }
+    }
+
+    /// Flushes, with a closing record by which the store can tell a finished run from a lost one.
+    pub(crate) fn close(mut self) {
+        if let Some(store) = &mut self.store {
+            store.append(Class::Facts, &Batch { closing: true, ..Batch::default() });
+        }
+        self.flush();
+        self.store.iter().map(|store| &store.spool).chain(&self.otlp.spools).for_each(|spool| spool.close());
+    }
+}
+
+impl Sink for Outbox {
+    fn facts(&mut self, span: &Redacted<Span>, lifetime: Duration) {
+        let Some(store) = &mut self.store else { return };
+        let fact = Fact { span: convert::span(span), expires_at: seconds(span.end + lifetime) };
+        store.append(Class::Facts, &Batch { facts: vec![fact], ..Batch::default() });
+    }
+
+    fn text(&mut self, text: &KeptText) {
+        let Some(store) = &mut self.store else { return };
+        let class = class_of(Some(text));
+        let unsent =
+            text.documents.iter().filter(|(_, document)| store.drafts[class as usize].messages.insert(*document.id()));
+        let messages = unsent
+            .map(|(_, document)| Message { id: Bytes::copy_from_slice(document.id()), body: document.json().clone() });
+        let references = text.by_slot().map(|(slot, documents)| Reference {
+            attribute: slot.attribute().to_owned(),
+            ids: documents.flat_map(|document| *document.id()).collect(),
+        });
+        let expires_at = seconds(text.ended + text.lifetime);
+        let content = Content {
+            trace_id: text.trace_id.into(),
+            span_id: text.span_id.into(),
+            revision: text.revision,
+            keep_reason: text.reason.name().to_owned(),
+            expires_at,
+            messages_expire_at: expires_at.checked_next_multiple_of(grain(text.lifetime)).unwrap_or(expires_at),
+            references: references.collect(),
+        };
+        let batch = Batch { contents: vec![content], messages: messages.collect(), ..Batch::default() };
+        store.append(class, &batch);
+    }
+
+    fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>) {
+        if self.otlp.kept_only && text.is_none() {
+            return;
+        }
+        let mut span = convert::span(span);
+        span.attributes.extend(text.into_iter().flat_map(convert::text));
+        let (class, size) = (class_of(text), span.encoded_len());
+        if self.otlp.drafts[class as usize].1 + size > OTLP_BATCH_BYTES {
+            self.otlp.flush(class);
+        }
+        let (spans, bytes) = &mut self.otlp.drafts[class as usize];
+        spans.push(span);
+        *bytes += size;
+    }
+
+    fn wants_decided(&self) -> bool {
+        !self.otlp.spools.is_empty()
+    }
+}
+
+impl StoreFeed {
+    fn append(&mut self, class: Class, part: &Batch) {
+        let encoded = &mut self.drafts[class as usize].encoded;
+        part.encode_raw(encoded);
+        if encoded.len() >= STORE_BATCH_BYTES && !part.closing {
+            self.flush(class);
+        }
+    }
+
+    fn flush(&mut self, class: Class) {
+        let StoreDraft { mut encoded, .. } = std::mem::take(&mut self.drafts[class as usize]);
+        if !encoded.is_empty() {
+            self.sequence += 1;
+            Batch { run: self.run, sequence: self.sequence, ..Batch::default() }.encode_raw(&mut encoded);
+            self.spool.push(class, &encoded);
+        }
+    }
+}
+
+impl OtlpFeed {
+    fn flush(&mut self, class: Class) {
+        let (spans, _) = std::mem::take(&mut self.drafts[class as usize]);
+        if spans.is_empty() {
+            return;
+        }
+        let scope = InstrumentationScope {
+            name: "tracekeep".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        };
+        let scope_spans = vec![ScopeSpans { scope: Some(scope), spans, schema_url: attr::SCHEMA_URL.into() }];
+        let resource_spans =
+            vec![ResourceSpans { resource: Some(self.resource.clone()), scope_spans, ..Default::default() }];
+        let encoded = ExportTraceServiceRequest { resource_spans }.encode_to_vec();
+        self.spools.iter().for_each(|spool| spool.push(class, &encoded));
+    }
+}
+
+fn class_of(text: Option<&KeptText>) -> Class {
+    match text.map(|text| text.reason) {
+        None => Class::Facts,
+        Some(KeepReason::Sampled) => Class::Sample,
+        Some(_) => Class::Evidence,
+    }
+}
+
+fn seconds(time: SystemTime) -> u32 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().try_into().unwrap_or(u32::MAX)
+}
+
+/// A shared message stays on disk at most a day, or a tenth of its lifetime, after its last reader.
+fn grain(lifetime: Duration) -> u32 {
+    (lifetime.as_secs() / 10).clamp(1, 86_400) as u32
+}

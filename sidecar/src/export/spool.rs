@@ -1,0 +1,254 @@
+//! A bounded queue on disk: one file for each batch, deleted when its destination has it.
+//!
+//! A file is a magic number, a CRC-32 and the batch, so a torn write costs only that batch.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use tokio::sync::Notify;
+use tracekeep_service::files::{self, FileError};
+
+use crate::metrics::Metrics;
+
+/// The digit is the format's version.
+const MAGIC: &[u8; 4] = b"TKS1";
+const HEADER_BYTES: usize = 8;
+/// A file takes at least a block, however small it is.
+const BLOCK_BYTES: u64 = 4096;
+
+/// What a batch holds, in the order in which a full spool sheds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    /// The text of turns that were kept by percent.
+    Sample,
+    /// The text of high-risk turns and anomalies.
+    Evidence,
+    Facts,
+}
+
+impl Class {
+    pub(super) const ALL: [Self; 3] = [Self::Sample, Self::Evidence, Self::Facts];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sample => "sample",
+            Self::Evidence => "evidence",
+            Self::Facts => "facts",
+        }
+    }
+}
+
+/// Names one batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Entry {
+    class: Class,
+    number: u64,
+}
+
+pub(crate) struct Spool {
+    pub(super) destination: &'static str,
+    pub(super) metrics: Arc<Metrics>,
+    dir: PathBuf,
+    limit: u64,
+    index: Mutex<Index>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Index {
+    sizes: BTreeMap<Entry, u64>,
+    bytes: u64,
+    next_number: u64,
+    closed: bool,
+}
+
+impl Spool {
+    /// Takes up whatever an earlier run left in the folder.
+    pub(crate) fn open(
+        root: &Path,
+        destination: &'static str,
+        limit: u64,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, FileError> {
+        let dir = root.join(destination);
+        files::create_private_dir(&dir)?;
+        let mut index = Index::default();
+        for file in fs::read_dir(&dir).map_err(FileError::on("list", &dir))?.flatten() {
+            if let (Some(entry), Ok(metadata)) = (file.file_name().to_str().and_then(Entry::parse), file.metadata()) {
+                index.insert(entry, metadata.len());
+            }
+        }
+        let spool = Self { destination, metrics, dir, limit, index: index.into(), changed: Notify::new() };
+        spool.publish(&spool.index());
+        Ok(spool)
+    }
+
+    /// Makes room by shedding the oldest batches of the lowest class, but never for a lower one.
+    pub(super) fn push(&self, class: Class, batch: &[u8]) {
+        let size = (HEADER_BYTES + batch.len()) as u64;
+        let entry = {
+            let mut index = self.index();
+            while index.bytes + on_disk(size) > self.limit {
+                let victim = index
+                    .sizes
+                    .keys()
+                    .next()
+                    .copied()
+                    .filter(|victim| victim.class <= class && on_disk(size) <= self.limit);
+                self.metrics.dropped(victim.map_or(class, |victim| victim.class).name(), "spool_full");
+                let Some(victim) = victim else { return };
+                self.delete(&mut index, victim);
+            }
+            Entry { class, number: index.next_number }
+        };
+        let path = self.path(entry);
+        let header = [*MAGIC, crc32fast::hash(batch).to_be_bytes()];
+        if let Err(error) =
+            File::create(&path).and_then(|mut file| file.write_all(header.as_flattened()).and(file.write_all(batch)))
+        {
+            tracing::warn!(%error, path = %path.display(), "cannot write to the spool");
+            self.metrics.dropped(class.name(), "disk_error");
+            _ = fs::remove_file(path);
+            return;
+        }
+        let mut index = self.index();
+        index.insert(entry, size);
+        self.publish(&index);
+    }
+
+    /// Says that no more batches will come.
+    pub(super) fn close(&self) {
+        self.index().closed = true;
+        self.changed.notify_one();
+    }
+
+    /// The oldest batch; `None` once the spool is closed and empty.
+    pub(super) async fn oldest(&self) -> Option<Entry> {
+        loop {
+            let (oldest, closed) = {
+                let index = self.index();
+                let first_of = |class| index.sizes.range(Entry { class, number: 0 }..).next().map(|(entry, _)| *entry);
+                (Class::ALL.into_iter().filter_map(first_of).min_by_key(|entry| entry.number), index.closed)
+            };
+            if oldest.is_some() || closed {
+                return oldest;
+            }
+            self.changed.notified().await;
+        }
+    }
+
+    pub(super) async fn read(&self, entry: Entry) -> io::Result<Bytes> {
+        let file = Bytes::from(tokio::fs::read(self.path(entry)).await?);
+        let intact = file
+            .split_at_checked(HEADER_BYTES)
+            .is_some_and(|(header, batch)| header == [*MAGIC, crc32fast::hash(batch).to_be_bytes()].as_flattened());
+        if intact { Ok(file.slice(HEADER_BYTES..)) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
+    /// `lost` is why, if the batch never arrived.
+    pub(super) fn remove(&self, entry: Entry, lost: Option<&'static str>) {
+        let mut index = self.index();
+        if let Some(reason) = lost.filter(|_| index.sizes.contains_key(&entry)) {
+            self.metrics.dropped(entry.class.name(), reason);
+        }
+        self.delete(&mut index, entry);
+        self.publish(&index);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.index().sizes.len()
+    }
+
+    fn delete(&self, index: &mut Index, entry: Entry) {
+        index.bytes -= index.sizes.remove(&entry).unwrap_or(0);
+        _ = fs::remove_file(self.path(entry));
+    }
+
+    fn publish(&self, index: &Index) {
+        self.metrics.spool_bytes.get_or_create(&[("destination", self.destination)]).set(index.bytes as i64);
+        self.changed.notify_one();
+    }
+
+    fn path(&self, entry: Entry) -> PathBuf {
+        self.dir.join(format!("{:012}.{}", entry.number, entry.class.name()))
+    }
+
+    fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Entry {
+    fn parse(file_name: &str) -> Option<Self> {
+        let (number, class) = file_name.split_once('.')?;
+        Some(Self { class: Class::ALL.into_iter().find(|known| known.name() == class)?, number: number.parse().ok()? })
+    }
+}
+
+impl Index {
+    fn insert(&mut self, entry: Entry, size: u64) {
+        self.sizes.insert(entry, on_disk(size));
+        self.bytes += on_disk(size);
+        self.next_number = self.next_number.max(entry.number + 1);
+    }
+}
+
+fn on_disk(size: u64) -> u64 {
+    size.next_multiple_of(BLOCK_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(root: &Path, blocks: u64) -> Spool {
+        Spool::open(root, "test", blocks * BLOCK_BYTES, Metrics::new().0.into()).unwrap()
+    }
+
+    async fn drain(spool: &Spool) -> Vec<Option<Bytes>> {
+        spool.close();
+        let mut batches = Vec::new();
+        while let Some(entry) = spool.oldest().await {
+            batches.push(spool.read(entry).await.ok());
+            spool.remove(entry, None);
+        }
+        batches
+    }
+
+    #[tokio::test]
+    async fn a_full_spool_sheds_samples_first_and_facts_last() {
+        let root = tempfile::tempdir().unwrap();
+        let spool = open(root.path(), 3);
+        let pushes = [
+            (Class::Facts, "f1"),
+            (Class::Evidence, "e1"),
+            (Class::Sample, "s1"),
+            (Class::Evidence, "e2"),
+            (Class::Sample, "s2"),
+            (Class::Facts, "f2"),
+        ];
+        pushes.into_iter().for_each(|(class, batch)| spool.push(class, batch.as_bytes()));
+        assert_eq!(drain(&spool).await, ["f1", "e2", "f2"].map(|batch| Some(batch.into())));
+        assert_eq!(fs::read_dir(root.path().join("test")).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn batches_outlive_the_process_and_a_torn_one_costs_only_itself() {
+        let root = tempfile::tempdir().unwrap();
+        let before = open(root.path(), 9);
+        ["one", "two"].into_iter().for_each(|batch| before.push(Class::Facts, batch.as_bytes()));
+        File::options()
+            .write(true)
+            .open(before.path(Entry { class: Class::Facts, number: 0 }))
+            .unwrap()
+            .set_len(10)
+            .unwrap();
+        let after = open(root.path(), 9);
+        after.push(Class::Sample, b"three");
+        assert_eq!(drain(&after).await, [None, Some("two".into()), Some("three".into())]);
+    }
+}

@@ -1,0 +1,23 @@
+//! The sidecar: relays an agent's calls unchanged, and turns copies of them into governed spans.
+//!
+//! ```text
+//! agent ─▶ relay ─▶ models, tools
+//!            └─▶ pipeline: parse, place in a turn, decide, redact ─▶ export: spool, send
+//! ```
+//!
+//! The relay and the pipeline each have a thread. Export, the operator's stream and the admin port
+//! share the caller's runtime, so none of them can slow a call down.
+
+mod config;
+mod control;
+mod export;
+mod metrics;
+mod pipeline;
+pub mod redirect;
+mod relay;
+mod sidecar;
+mod trust;
+
+pub use config::{Config, ExportArgs, PolicySource, UpstreamArgs, read_policy_file};
+pub use control::Operator;
+pub use sidecar::Sidecar;

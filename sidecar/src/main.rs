@@ -1,0 +1,135 @@
+//! `tracekeep-sidecar`: in a pod, as the webhook sets it up, or standalone as an HTTP proxy.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tokio::sync::watch;
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::pod::env;
+use tracekeep_service::{exit_code, files, init_logging, stop_on_signal};
+use tracekeep_sidecar::{
+    Config, ExportArgs, Operator, PolicySource, Sidecar, UpstreamArgs, read_policy_file, redirect,
+};
+
+const IN_A_POD: &str = "In a pod (set by the webhook)";
+
+/// Relays an agent's model and tool calls, and turns them into governed OpenTelemetry spans.
+#[derive(Parser)]
+#[command(name = "tracekeep-sidecar", version, args_conflicts_with_subcommands = true)]
+struct Args {
+    #[command(subcommand)]
+    step: Option<Step>,
+    /// The TracePolicy manifests to enforce, whatever their selectors. Without any, only facts are recorded
+    #[arg(long, value_name = "FILE", conflicts_with = "operator")]
+    policy: Option<PathBuf>,
+    /// Where the proxy listens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:17465")]
+    listen: SocketAddr,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<SocketAddr>,
+    /// The folder for the CA and the spool; the agent must trust its ca.pem
+    #[arg(long, value_name = "DIR", default_value = ".tracekeep/sidecar")]
+    state_dir: PathBuf,
+    /// The agent's name on spans
+    #[arg(long, value_name = "NAME", default_value = "agent")]
+    agent: String,
+    /// An attribute for OTLP's resource; may repeat
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    resource: Vec<(String, String)>,
+    /// Send to the store that this JSON file describes: {"url", "ca", "token"}
+    #[arg(long, value_name = "FILE", conflicts_with = "operator")]
+    store: Option<PathBuf>,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
+    #[command(flatten)]
+    export: ExportArgs,
+
+    /// Follow this operator's stream of policy
+    #[arg(long, value_name = "URL", help_heading = IN_A_POD, requires_all = ["operator_ca", "token_file"])]
+    operator: Option<String>,
+    #[arg(long, env = env::OPERATOR_CA, hide = true)]
+    operator_ca: Option<String>,
+    #[arg(long, env = env::POLICY, hide = true)]
+    initial_policy: Option<String>,
+    /// The pod-bound token for the operator
+    #[arg(long, value_name = "FILE", help_heading = IN_A_POD)]
+    token_file: Option<PathBuf>,
+    /// The operator has no store to send to
+    #[arg(long, help_heading = IN_A_POD)]
+    no_store: bool,
+    /// Write the certificates for the agent here, apart from the CA's key
+    #[arg(long, value_name = "DIR", help_heading = IN_A_POD)]
+    trust_dir: Option<PathBuf>,
+    /// Also take the connections that the kernel redirects here
+    #[arg(long, help_heading = IN_A_POD)]
+    redirected: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Step {
+    /// Redirect this network namespace's outbound TCP to the sidecar; the init container's step
+    Redirect,
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+}
+
+impl Args {
+    fn source(&self) -> Result<PolicySource> {
+        if let (Some(url), Some(ca), Some(token_file)) =
+            (self.operator.clone(), self.operator_ca.clone(), self.token_file.clone())
+        {
+            let initial = self.initial_policy.as_deref().map(serde_json::from_str).transpose();
+            let initial = initial.context("cannot read the policy that the webhook gave")?.unwrap_or_default();
+            return Ok(PolicySource::Streamed {
+                initial,
+                operator: Operator { url, ca, token_file },
+                has_store: !self.no_store,
+            });
+        }
+        let policy =
+            self.policy.as_deref().map(read_policy_file).transpose()?.map(EffectivePolicy::from).unwrap_or_default();
+        let access = |path: &PathBuf| -> Result<StoreAccess> {
+            serde_json::from_str(&files::read(path)?)
+                .with_context(|| format!("{} does not describe a store", path.display()))
+        };
+        let store = self.store.as_ref().map(access).transpose()?.map(|access| watch::channel(Some(access)).1);
+        Ok(PolicySource::Fixed { policy, store })
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    init_logging(tracing::Level::INFO);
+    exit_code(match args.step {
+        Some(Step::Redirect) => redirect::install(),
+        None => run(args).await,
+    })
+}
+
+async fn run(args: Args) -> Result<()> {
+    let stop = stop_on_signal()?;
+    let sidecar = Sidecar::bind(&Config {
+        source: args.source()?,
+        listen: args.listen,
+        redirected: args.redirected,
+        admin: args.admin_listen,
+        trust_dir: args.trust_dir.unwrap_or_else(|| args.state_dir.clone()),
+        state_dir: args.state_dir,
+        agent: args.agent,
+        resource: args.resource,
+        upstream: args.upstream,
+        export: args.export,
+    })?;
+    tracing::info!(address = %sidecar.address()?, "listening");
+    let calls = sidecar.run(stop).await?;
+    tracing::info!(calls, "stopped");
+    Ok(())
+}

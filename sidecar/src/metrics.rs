@@ -1,0 +1,82 @@
+//! The sidecar's counters. Nothing is dropped, bypassed or left unread without one of them rising.
+
+use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use tracekeep_service::admin::{Counters, register};
+
+/// Further hosts are counted together, since a crawling agent would make a series for each.
+const MAX_HOST_LABELS: usize = 200;
+
+type HostCounters<const N: usize> = Family<[(&'static str, String); N], Counter>;
+
+#[derive(Debug)]
+pub(crate) struct Metrics {
+    pub(crate) calls: Counters<2>,
+    pub(crate) tokens: Counters<1>,
+    pub(crate) cost: Counter<f64, AtomicU64>,
+    pub(crate) unpriced: Counter,
+    pub(crate) unreadable: Counters<1>,
+    pub(crate) kept: Counters<1>,
+    pub(crate) redactions: Counters<1>,
+    pub(crate) held_bytes: Gauge,
+    pub(crate) spool_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub(crate) exported: Counters<1>,
+    pub(crate) export_failures: Counters<1>,
+    pub(crate) policy_connected: Gauge,
+    dropped: Counters<2>,
+    tunnelled: HostCounters<2>,
+    ca_rejected: HostCounters<1>,
+    hosts: Mutex<HashSet<String>>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> (Self, Registry) {
+        let mut registry = Registry::with_prefix("tracekeep_sidecar");
+        let r = &mut registry;
+        let metrics = Self {
+            calls: register(r, "calls", "Traced HTTP calls, by operation and outcome"),
+            tokens: register(r, "tokens", "Tokens used, by direction"),
+            cost: register(r, "cost_usd", "The cost of priced calls"),
+            unpriced: register(r, "unpriced_calls", "Calls to a model with no known price"),
+            unreadable: register(r, "unreadable_calls", "Calls that were relayed but could not be read in full"),
+            kept: register(r, "kept_turns", "Turns whose text was kept, by the first reason"),
+            redactions: register(r, "redactions", "Identifiers replaced, by type"),
+            held_bytes: register(r, "held_bytes", "Memory taken by turns that wait for a verdict"),
+            spool_bytes: register(r, "spool_bytes", "Bytes on disk that a destination has not yet acknowledged"),
+            exported: register(r, "exported_batches", "Batches that a destination acknowledged"),
+            export_failures: register(r, "export_failures", "Attempts to export that will be tried again"),
+            policy_connected: register(r, "policy_stream_connected", "Whether the operator's policy stream is open"),
+            dropped: register(r, "dropped", "What was lost, and why"),
+            tunnelled: register(r, "tunnelled_connections", "Connections passed through unread, by host and reason"),
+            ca_rejected: register(r, "ca_rejections", "TLS handshakes in which a client rejected the pod's CA"),
+            hosts: Mutex::default(),
+        };
+        (metrics, registry)
+    }
+
+    pub(crate) fn dropped(&self, what: &'static str, reason: &'static str) {
+        self.dropped.get_or_create(&[("what", what), ("reason", reason)]).inc();
+    }
+
+    pub(crate) fn tunnelled(&self, host: &str, reason: &str) {
+        self.tunnelled.get_or_create(&[("host", self.host_label(host)), ("reason", reason.to_owned())]).inc();
+    }
+
+    pub(crate) fn ca_rejected(&self, host: &str) {
+        self.ca_rejected.get_or_create(&[("host", self.host_label(host))]).inc();
+    }
+
+    fn host_label(&self, host: &str) -> String {
+        let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
+        if hosts.len() < MAX_HOST_LABELS {
+            hosts.insert(host.to_owned());
+        }
+        hosts.get(host).map_or("other", String::as_str).to_owned()
+    }
+}

@@ -1,0 +1,148 @@
+//! Each message is parsed once and redacted at most once, however often the agent resends it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use tracekeep_genai::{Document, Format, Message, Part, Slot, Unparsed};
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_redact::Redactor;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed, xxh3_128_with_seed};
+
+use super::meter::{Charge, Meter};
+use super::sink::Scanned;
+use crate::metrics::Metrics;
+
+/// What a string or a JSON value takes beyond its own bytes.
+const OVERHEAD_BYTES: usize = 24;
+
+/// The text of one span.
+pub(super) type Content = Vec<(Slot, Rc<Held>)>;
+
+/// A policy, with the redactor that it calls for.
+pub(super) struct Rules {
+    pub(super) policy: Arc<EffectivePolicy>,
+    pub(super) redactor: Redactor,
+    pub(super) key: [u8; 32],
+}
+
+impl Rules {
+    /// Stands for `text` without revealing it.
+    pub(super) fn pseudonym(&self, text: &str) -> [u8; 16] {
+        let mut pseudonym = [0; 16];
+        blake3::Hasher::new_keyed(&self.key).update(text.as_bytes()).finalize_xof().fill(&mut pseudonym);
+        pseudonym
+    }
+}
+
+/// An unredacted document in memory. It lives as long as some turn holds it.
+pub(super) struct Held {
+    pub(super) document: Document,
+    /// The same for every spelling of the document.
+    pub(super) digest: u128,
+    scanned: RefCell<Option<Scan>>,
+    charge: Charge,
+}
+
+struct Scan {
+    rules: Rc<Rules>,
+    result: Rc<Scanned>,
+    _charge: Charge,
+}
+
+impl Held {
+    pub(super) fn message(&self) -> Option<&Message> {
+        self.document.message()
+    }
+
+    pub(super) fn parts(&self) -> &[Part] {
+        self.message().map_or(&[], |message| &message.parts)
+    }
+
+    /// `None`, and counted, if redaction fails: then the text is withheld.
+    pub(super) fn scanned(&self, rules: &Rc<Rules>, metrics: &Metrics) -> Option<Rc<Scanned>> {
+        let mut cached = self.scanned.borrow_mut();
+        if let Some(scan) = cached.as_ref().filter(|scan| Rc::ptr_eq(&scan.rules, rules)) {
+            return Some(scan.result.clone());
+        }
+        let Ok(redacted) = catch_unwind(AssertUnwindSafe(|| rules.redactor.redact(self.document.clone()))) else {
+            metrics.dropped("message", "redaction_failed");
+            return None;
+        };
+        for (kind, count) in redacted.counts().iter() {
+            metrics.redactions.get_or_create(&[("type", kind.name())]).inc_by(count.into());
+        }
+        let scanned = Rc::new(Scanned::new(&redacted));
+        *cached = Some(Scan {
+            rules: rules.clone(),
+            result: scanned.clone(),
+            _charge: self.charge.another(scanned.json().len()),
+        });
+        Some(scanned)
+    }
+}
+
+pub(super) struct Documents {
+    by_wire: HashMap<u128, Weak<Held>>,
+    /// Secret, so that no user can craft a message that passes for another's.
+    seed: u64,
+    sweep_at: usize,
+    meter: Meter,
+}
+
+impl Documents {
+    pub(super) fn new(meter: Meter) -> Self {
+        let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+        Self { by_wire: HashMap::new(), seed, sweep_at: 0, meter }
+    }
+
+    pub(super) fn read(&mut self, format: &Format, unparsed: &Unparsed<'_>) -> Rc<Held> {
+        let seed = xxh3_64_with_seed(format.name.as_bytes(), self.seed ^ unparsed.slot as u64);
+        let wire = xxh3_128_with_seed(unparsed.json.as_bytes(), seed);
+        if let Some(known) = self.by_wire.get(&wire).and_then(Weak::upgrade) {
+            return known;
+        }
+        if self.by_wire.len() >= self.sweep_at {
+            self.by_wire.retain(|_, held| held.strong_count() > 0);
+            self.sweep_at = 1024 + 2 * self.by_wire.len();
+        }
+        let held = self.hold(unparsed.parse());
+        self.by_wire.insert(wire, Rc::downgrade(&held));
+        held
+    }
+
+    pub(super) fn hold(&self, document: Document) -> Rc<Held> {
+        let mut scale = Scale::default();
+        document.hash(&mut scale);
+        let charge = self.meter.charge(size_of::<Held>() + scale.bytes);
+        Rc::new(Held { document, digest: scale.hash.digest128(), scanned: RefCell::default(), charge })
+    }
+}
+
+/// A 128-bit hash of any value.
+pub(super) fn digest(value: impl Hash) -> u128 {
+    let mut hash = Xxh3Default::new();
+    value.hash(&mut hash);
+    hash.digest128()
+}
+
+/// Hashes a value and weighs it in the same pass.
+#[derive(Default)]
+struct Scale {
+    hash: Xxh3Default,
+    bytes: usize,
+}
+
+impl Hasher for Scale {
+    fn write(&mut self, bytes: &[u8]) {
+        self.hash.update(bytes);
+        self.bytes += bytes.len() + OVERHEAD_BYTES;
+    }
+
+    fn finish(&self) -> u64 {
+        self.hash.digest()
+    }
+}

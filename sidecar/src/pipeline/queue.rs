@@ -1,0 +1,153 @@
+//! The way from the relay to the pipeline. It is bounded in bytes rather than in events: a call
+//! takes a [`Ticket`] when it starts, and its two events then always fit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, Unreadable};
+use tracekeep_policy::EffectivePolicy;
+
+use crate::metrics::Metrics;
+
+/// Bodies are given up first, so that an overloaded sidecar still counts its calls.
+const ROOM_FOR_BODIES: usize = 80 << 20;
+const ROOM_FOR_CALLS: usize = ROOM_FOR_BODIES + (32 << 20);
+/// Roughly what a call takes without its bodies.
+const TICKET_BYTES: usize = 2048;
+
+pub(crate) type CallId = u64;
+
+pub(crate) enum Event {
+    Began(CallId, Box<Began>, Lease),
+    Ended(Box<Ended>),
+}
+
+/// A request, once it has been sent.
+pub(crate) struct Began {
+    pub(crate) policy: Arc<EffectivePolicy>,
+    pub(crate) format: &'static Format,
+    pub(crate) head: RequestHead,
+    pub(crate) body: Vec<u8>,
+    pub(crate) size: usize,
+    pub(crate) unreadable: Option<Unreadable>,
+    pub(crate) started: SystemTime,
+}
+
+/// What came of it.
+pub(crate) struct Ended {
+    pub(crate) ticket: Ticket,
+    pub(crate) status: Option<StatusCode>,
+    /// `Ok(None)` if no response came.
+    pub(crate) reader: Result<Option<ReplyReader>, Unreadable>,
+    pub(crate) first_chunk: Option<Duration>,
+    pub(crate) took: Duration,
+    pub(crate) ending: Ending,
+}
+
+impl Ended {
+    pub(crate) fn pending(ticket: Ticket) -> Self {
+        Self {
+            ticket,
+            status: None,
+            reader: Ok(None),
+            first_chunk: None,
+            took: Duration::ZERO,
+            ending: Ending::Aborted,
+        }
+    }
+
+    pub(crate) fn send(self: Box<Self>) {
+        _ = self.ticket.events.clone().send(Event::Ended(self));
+    }
+}
+
+pub(crate) struct Queue {
+    events: Sender<Event>,
+    used: Arc<AtomicUsize>,
+    next_call: AtomicU64,
+    metrics: Arc<Metrics>,
+}
+
+impl Queue {
+    pub(crate) fn new(metrics: Arc<Metrics>) -> (Self, Receiver<Event>) {
+        let (events, receiver) = mpsc::channel();
+        (Self { events, used: Arc::default(), next_call: AtomicU64::new(0), metrics }, receiver)
+    }
+
+    /// `None`, and counted, if the pipeline is hopelessly behind.
+    pub(crate) fn ticket(&self) -> Option<Ticket> {
+        let mut lease = Lease { used: self.used.clone(), bytes: 0 };
+        if !lease.resize(TICKET_BYTES, ROOM_FOR_CALLS) {
+            self.metrics.dropped("call", "overloaded");
+            return None;
+        }
+        Some(Ticket { call: self.next_call.fetch_add(1, Relaxed), events: self.events.clone(), lease })
+    }
+}
+
+pub(crate) struct Ticket {
+    pub(crate) call: CallId,
+    events: Sender<Event>,
+    lease: Lease,
+}
+
+impl Ticket {
+    /// Takes room for a body of this size. If there is none, the caller must let go of the body.
+    pub(crate) fn cover(&mut self, body_bytes: usize) -> bool {
+        let covered = self.lease.resize(TICKET_BYTES + body_bytes, ROOM_FOR_BODIES);
+        if !covered {
+            self.lease.resize(TICKET_BYTES, ROOM_FOR_BODIES);
+        }
+        covered
+    }
+
+    /// The request's room goes with it, and is freed as soon as the pipeline has read it.
+    pub(crate) fn send(&mut self, began: Began) {
+        let bytes = std::mem::replace(&mut self.lease.bytes, TICKET_BYTES) - TICKET_BYTES;
+        _ = self.events.send(Event::Began(self.call, began.into(), Lease { used: self.lease.used.clone(), bytes }));
+    }
+}
+
+/// A share of the queue's room, given back on drop.
+pub(crate) struct Lease {
+    used: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Lease {
+    fn resize(&mut self, bytes: usize, limit: usize) -> bool {
+        let fits = |used: usize| Some(used - self.bytes + bytes).filter(|&after| after <= limit || after <= used);
+        let resized = self.used.fetch_update(Relaxed, Relaxed, fits).is_ok();
+        if resized {
+            self.bytes = bytes;
+        }
+        resized
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_gives_up_bodies_before_calls() {
+        let (queue, _events) = Queue::new(Metrics::new().0.into());
+        let mut large = queue.ticket().unwrap();
+        assert!(large.cover(ROOM_FOR_BODIES - TICKET_BYTES));
+        let mut next = queue.ticket().unwrap();
+        assert!(!next.cover(1));
+        drop(large);
+        assert!(next.cover(1));
+        let tickets: Vec<_> = std::iter::from_fn(|| queue.ticket()).collect();
+        assert_eq!(tickets.len(), ROOM_FOR_CALLS / TICKET_BYTES - 2);
+    }
+}

@@ -1,0 +1,65 @@
+//! What leaves the pipeline. Every type here can be made only from redacted values.
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use tracekeep_genai::{Document, Slot, Span, SpanId, TraceId};
+use tracekeep_policy::KeepReason;
+use tracekeep_protocol::ingest::{MessageId, message_id};
+use tracekeep_redact::Redacted;
+
+pub(crate) trait Sink {
+    /// A span, as soon as it ends.
+    fn facts(&mut self, span: &Redacted<Span>, lifetime: Duration);
+
+    /// A span's text, once its turn is kept, and again whenever the verdict is revised.
+    fn text(&mut self, text: &KeptText);
+
+    /// A span once more, when its turn is decided, for the destinations that cannot add text later.
+    fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>);
+
+    /// Whether anything listens to [`Sink::decided`]. If not, spans need not be held for it.
+    fn wants_decided(&self) -> bool;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KeptText {
+    pub(crate) trace_id: TraceId,
+    pub(crate) span_id: SpanId,
+    pub(crate) reason: KeepReason,
+    pub(crate) revision: u32,
+    pub(crate) ended: SystemTime,
+    pub(crate) lifetime: Duration,
+    /// Those of one slot stand together, in their order on the wire.
+    pub(crate) documents: Vec<(Slot, Rc<Scanned>)>,
+}
+
+impl KeptText {
+    pub(crate) fn by_slot(&self) -> impl Iterator<Item = (Slot, impl Iterator<Item = &Scanned>)> {
+        let slots = self.documents.chunk_by(|a, b| a.0 == b.0);
+        slots.map(|documents| (documents[0].0, documents.iter().map(|(_, document)| &**document)))
+    }
+}
+
+/// A redacted document as JSON.
+#[derive(Debug)]
+pub(crate) struct Scanned {
+    id: MessageId,
+    json: Bytes,
+}
+
+impl Scanned {
+    pub(super) fn new(document: &Redacted<Document>) -> Self {
+        let json = serde_json::to_vec(&**document).expect("a document has only string keys");
+        Self { id: message_id(&json), json: json.into_boxed_slice().into() }
+    }
+
+    pub(crate) fn id(&self) -> &MessageId {
+        &self.id
+    }
+
+    pub(crate) fn json(&self) -> &Bytes {
+        &self.json
+    }
+}

@@ -1,0 +1,313 @@
+//! One turn: its steps so far, and whether their text is kept.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tracekeep_genai::{Attributes, Operation, Outcome, Slot, Span, SpanId, SpanKind, Usage, Usd, Value, attr};
+use tracekeep_policy::{Call, KeepReason, Treatment};
+use tracekeep_redact::Redacted;
+
+use super::documents::{Content, Held, Rules};
+use super::links::Place;
+use super::meter::{Charge, Meter};
+use super::sink::{KeptText, Sink};
+use super::tools::AwaitedTool;
+use crate::metrics::Metrics;
+
+/// A trace that never ends holds only its latest steps.
+const MAX_STEPS: usize = 1000;
+/// Roughly what a span's attributes take.
+const SPAN_BYTES: usize = 2048;
+
+/// What turns need from their surroundings.
+pub(super) struct Context<S> {
+    pub(super) sink: S,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) meter: Meter,
+    /// Names the root spans.
+    pub(super) agent: String,
+}
+
+/// A finished step, before it has its place in the turn.
+pub(super) struct Step {
+    pub(super) id: SpanId,
+    pub(super) parent: Option<SpanId>,
+    pub(super) name: String,
+    pub(super) kind: SpanKind,
+    pub(super) start: SystemTime,
+    pub(super) end: SystemTime,
+    pub(super) outcome: Option<Outcome>,
+    pub(super) attributes: Attributes,
+    pub(super) content: Content,
+    pub(super) treatment: Treatment,
+    pub(super) rules: Rc<Rules>,
+}
+
+struct HeldStep {
+    id: SpanId,
+    end: SystemTime,
+    /// Until the sink has been told the verdict on it.
+    span: Option<(Redacted<Span>, Charge)>,
+    content: Content,
+    /// Set if its route chose one.
+    own_lifetime: Option<Duration>,
+    rules: Rc<Rules>,
+    _charge: Charge,
+}
+
+/// What the root span will say.
+struct Summary {
+    started: SystemTime,
+    calls: u64,
+    input_tokens: u64,
+    output_tokens: u64,
+    cost: Option<Usd>,
+    outcome: Option<Outcome>,
+}
+
+pub(super) struct Turn {
+    pub(super) place: Place,
+    pub(super) rules: Rc<Rules>,
+    pub(super) last_active: SystemTime,
+    pub(super) open_calls: u32,
+    pub(super) awaited: Vec<AwaitedTool>,
+    kept: Option<KeepReason>,
+    /// The longest that any step asks for.
+    lifetime: Duration,
+    revision: u32,
+    steps: VecDeque<HeldStep>,
+    /// Until the root span is written.
+    summary: Option<Summary>,
+    _charge: Charge,
+}
+
+impl Turn {
+    pub(super) fn new(place: Place, rules: Rc<Rules>, started: SystemTime, meter: &Meter) -> Self {
+        let summary = Summary { started, calls: 0, input_tokens: 0, output_tokens: 0, cost: None, outcome: None };
+        Self {
+            summary: place.root.map(|_| summary),
+            place,
+            rules,
+            last_active: started,
+            open_calls: 0,
+            awaited: Vec::new(),
+            kept: None,
+            lifetime: Duration::ZERO,
+            revision: 0,
+            steps: VecDeque::new(),
+            _charge: meter.charge(2 * size_of::<Self>()),
+        }
+    }
+
+    /// A turn that was forgotten and now goes on. Its root is written, and its verdict stands.
+    pub(super) fn resumed(self, kept: Option<KeepReason>) -> Self {
+        Self { summary: None, kept, ..self }
+    }
+
+    pub(super) fn kept(&self) -> Option<KeepReason> {
+        self.kept
+    }
+
+    pub(super) fn count(&mut self, usage: Option<&Usage>, cost: Option<Usd>, outcome: Option<Outcome>) {
+        let Some(summary) = &mut self.summary else { return };
+        summary.calls += 1;
+        summary.input_tokens += usage.and_then(|usage| usage.input).unwrap_or(0);
+        summary.output_tokens += usage.and_then(|usage| usage.output).unwrap_or(0);
+        summary.cost = cost.into_iter().chain(summary.cost).reduce(|a, b| a + b);
+        summary.outcome = outcome.or(summary.outcome);
+    }
+
+    /// Sends the step's facts at once, and its text if the turn is kept. `votes` is whether the step
+    /// can itself be the reason.
+    pub(super) fn add(&mut self, mut step: Step, votes: bool, context: &mut Context<impl Sink>) {
+        let took = step.end.duration_since(step.start).unwrap_or_default();
+        let verdict =
+            step.rules.policy.verdict(&step.treatment, &self.place.trace_id, step.outcome.and_then(anomaly), took);
+        self.keep(verdict.filter(|_| votes), &step.treatment, context);
+        self.describe(&mut step);
+        let Step { id, parent, name, kind, start, end, outcome, attributes, content, treatment, rules } = step;
+        let failed = matches!(outcome, Some(Outcome::Error | Outcome::Timeout));
+        let span = rules.redactor.redact(Span {
+            trace_id: self.place.trace_id,
+            id,
+            parent,
+            name,
+            kind,
+            start,
+            end,
+            failed,
+            attributes,
+        });
+        context.sink.facts(&span, treatment.facts_lifetime);
+
+        if self.steps.len() == MAX_STEPS {
+            self.let_go(1, "turn_too_long", context);
+        }
+        self.last_active = self.last_active.max(end);
+        self.steps.push_back(HeldStep {
+            id,
+            end,
+            span: context.sink.wants_decided().then(|| (span, context.meter.charge(SPAN_BYTES))),
+            _charge: context.meter.charge(size_of::<HeldStep>() + size_of_val(&*content)),
+            content: if treatment.content { content } else { Content::new() },
+            own_lifetime: treatment.own_lifetime.then_some(treatment.content_lifetime),
+            rules,
+        });
+        self.publish(self.steps.len() - 1, context);
+    }
+
+    fn describe(&self, Step { attributes, treatment, rules, outcome, .. }: &mut Step) {
+        attributes.add_some(attr::OUTCOME, outcome.map(Outcome::name));
+        attributes.add_some(attr::ROUTE, treatment.route.take().map(Value::label));
+        attributes.add(attr::POLICY_HASH, Value::label(rules.policy.hash()));
+        if let Some((conversation, index)) = &self.place.conversation {
+            attributes
+                .add_some(attr::GIVEN_CONVERSATION_ID, conversation.given.then(|| Value::label(&conversation.id)));
+            attributes.add(attr::CONVERSATION_ID, Value::label(&conversation.id));
+            attributes.add(attr::TURN_INDEX, u64::from(*index));
+        }
+    }
+
+    /// Keeps the turn for `reason`, if there is one, from its first step. A stronger reason, or a
+    /// longer lifetime, revises what was sent before.
+    pub(super) fn keep(&mut self, reason: Option<KeepReason>, treatment: &Treatment, context: &mut Context<impl Sink>) {
+        if let (None, Some(reason)) = (self.kept, reason) {
+            context.metrics.kept.get_or_create(&[("reason", reason.name())]).inc();
+        }
+        let revised = (self.kept.max(reason), self.lifetime.max(treatment.content_lifetime));
+        if revised != (self.kept, self.lifetime) {
+            (self.kept, self.lifetime) = revised;
+            self.revision += 1;
+            self.publish(0, context);
+        }
+    }
+
+    fn publish(&mut self, from: usize, context: &mut Context<impl Sink>) {
+        let Some(reason) = self.kept else { return };
+        for step in self.steps.range_mut(from..) {
+            let scanned = |(slot, held): &(Slot, Rc<Held>)| Some((*slot, held.scanned(&step.rules, &context.metrics)?));
+            let text = KeptText {
+                trace_id: self.place.trace_id,
+                span_id: step.id,
+                reason,
+                revision: self.revision,
+                ended: step.end,
+                lifetime: step.own_lifetime.unwrap_or(self.lifetime),
+                documents: step.content.iter().filter_map(scanned).collect(),
+            };
+            context.sink.text(&text);
+            if let Some((span, _)) = step.span.take() {
+                context.sink.decided(&span, Some(&text));
+            }
+        }
+    }
+
+    /// Writes the span of a tool that ran inside the agent. `result` is unknown if it never answered.
+    pub(super) fn add_tool(
+        &mut self,
+        tool: AwaitedTool,
+        result: Option<(Rc<Held>, bool)>,
+        end: SystemTime,
+        context: &mut Context<impl Sink>,
+    ) {
+        let failed = result.as_ref().map(|(_, failed)| *failed);
+        let mut attributes = Attributes::default();
+        attributes.add(attr::OPERATION, Operation::ExecuteTool.name());
+        attributes.add(attr::TOOL_NAME, tool.name.clone());
+        attributes.add(attr::TOOL_CALL_ID, tool.call_id);
+        attributes.add_some(attr::ERROR_TYPE, (failed == Some(true)).then_some("tool_error"));
+        attributes.add(attr::LINK, "inferred");
+        let step = Step {
+            id: tool.span_id,
+            parent: tool.parent,
+            name: format!("{} {}", Operation::ExecuteTool.name(), tool.name),
+            kind: SpanKind::Internal,
+            start: tool.asked,
+            end: end.max(tool.asked),
+            outcome: failed.map(|failed| if failed { Outcome::Error } else { Outcome::Ok }),
+            attributes,
+            content: [(Slot::Arguments, tool.arguments)]
+                .into_iter()
+                .chain(result.map(|(held, _)| (Slot::Result, held)))
+                .collect(),
+            treatment: tool.treatment,
+            rules: tool.rules,
+        };
+        self.add(step, true, context);
+    }
+
+    /// Writes the root span, and tells the sink that the steps which are not kept by now are not.
+    pub(super) fn end(&mut self, context: &mut Context<impl Sink>) {
+        // Many agents end on a tool call that only carries their structured answer, and run nothing.
+        for tool in
+            std::mem::take(&mut self.awaited).into_iter().filter(|tool| tool.has_calls || tool.treatment.high_risk)
+        {
+            self.add_tool(tool, None, self.last_active, context);
+        }
+        if let (Some(summary), Some(id)) = (self.summary.take(), self.place.root) {
+            let root = self.root(id, &summary, &context.agent);
+            self.add(root, false, context);
+        }
+        self.steps.iter_mut().for_each(|step| step.release(&mut context.sink));
+    }
+
+    fn root(&self, id: SpanId, summary: &Summary, agent: &str) -> Step {
+        let mut attributes = Attributes::default();
+        attributes.add(attr::OPERATION, Operation::InvokeAgent.name());
+        attributes.add(attr::AGENT_NAME, Value::label(agent));
+        attributes.add(attr::LINK, "inferred");
+        // Not under `gen_ai.usage`, where a back end would add them to those of the calls.
+        attributes.add(attr::TURN_CALLS, summary.calls);
+        attributes.add(attr::TURN_INPUT_TOKENS, summary.input_tokens);
+        attributes.add(attr::TURN_OUTPUT_TOKENS, summary.output_tokens);
+        attributes.add_some(attr::TURN_COST_USD, summary.cost.map(Usd::dollars));
+        Step {
+            id,
+            parent: None,
+            name: format!("{} {agent}", Operation::InvokeAgent.name()),
+            kind: SpanKind::Internal,
+            start: summary.started,
+            end: self.last_active,
+            outcome: summary.outcome,
+            attributes,
+            content: Content::new(),
+            treatment: self.rules.policy.treatment(&Call::default()),
+            rules: self.rules.clone(),
+        }
+    }
+
+    pub(super) fn held_steps(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Forgets the oldest steps. `why` is counted for each whose text could still have been wanted.
+    pub(super) fn let_go(&mut self, count: usize, why: &'static str, context: &mut Context<impl Sink>) {
+        for mut step in self.steps.drain(..count) {
+            step.release(&mut context.sink);
+            if self.kept.is_none() && !step.content.is_empty() {
+                context.metrics.dropped("held_text", why);
+            }
+        }
+    }
+}
+
+impl HeldStep {
+    fn release(&mut self, sink: &mut impl Sink) {
+        if let Some((span, _)) = self.span.take() {
+            sink.decided(&span, None);
+        }
+    }
+}
+
+fn anomaly(outcome: Outcome) -> Option<KeepReason> {
+    match outcome {
+        Outcome::Ok | Outcome::ToolCall => None,
+        Outcome::Truncated => Some(KeepReason::Truncated),
+        Outcome::Refused => Some(KeepReason::Refused),
+        Outcome::Error => Some(KeepReason::Error),
+        Outcome::Timeout => Some(KeepReason::Timeout),
+        Outcome::Aborted => Some(KeepReason::Aborted),
+    }
+}

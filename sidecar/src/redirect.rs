@@ -1,0 +1,45 @@
+//! Capture by the kernel: the pod's outbound TCP is sent to the sidecar, whatever the client.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpStream;
+use tracekeep_protocol::pod::{PROXY_PORT, SIDECAR_UID};
+
+/// Sets the rule, for IPv4 and IPv6, in this network namespace. Needs `NET_ADMIN`, and may be run again.
+pub fn install() -> Result<()> {
+    let rules = format!(
+        "table inet tracekeep
+         flush table inet tracekeep
+         table inet tracekeep {{
+           chain output {{
+             type nat hook output priority -100
+             meta skuid {SIDECAR_UID} return
+             oif \"lo\" return
+             meta l4proto 6 redirect to :{PROXY_PORT}
+           }}
+         }}\n"
+    );
+    let mut nft = Command::new("nft").args(["-f", "-"]).stdin(Stdio::piped()).spawn().context("cannot run nft")?;
+    nft.stdin.take().context("nft has no input")?.write_all(rules.as_bytes())?;
+    ensure!(
+        nft.wait()?.success(),
+        "nft refused the redirect. Where a node lacks nftables or forbids NET_ADMIN, annotate the pod `tracekeep.dev/capture: proxy`"
+    );
+    Ok(())
+}
+
+/// Where a connection was going before the redirect; `None` if it was meant for us.
+#[cfg(target_os = "linux")]
+pub(crate) fn original_destination(client: &TcpStream) -> Option<SocketAddr> {
+    let (socket, local) = (socket2::SockRef::from(client), client.local_addr().ok()?);
+    let original = if local.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+    original.ok()?.as_socket().filter(|original| (original.ip(), original.port()) != (local.ip(), local.port()))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn original_destination(_: &TcpStream) -> Option<SocketAddr> {
+    None
+}

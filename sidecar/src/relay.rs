@@ -1,0 +1,100 @@
+//! The path that the agent's bytes take. It runs on a thread of its own, and hands the pipeline
+//! copies without ever waiting for it.
+//!
+//! A connection is sniffed ([`sniff`]), and then opened ([`opener`]) and served ([`http`]) or
+//! tunnelled ([`tunnel`]). The same choice is made again inside a `CONNECT` and inside opened TLS.
+
+mod body;
+mod connection;
+mod dial;
+mod exchange;
+mod headers;
+mod http;
+mod opener;
+mod pool;
+mod sniff;
+mod stream;
+mod tunnel;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_service::accept;
+
+pub(crate) use self::dial::{Dialer, UpstreamProxy};
+pub(crate) use self::opener::Opener;
+use self::pool::Pool;
+use crate::metrics::Metrics;
+use crate::pipeline::Queue;
+
+/// How long calls in progress may take to finish at shutdown; within Kubernetes' usual 30 s of grace.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What all connections share.
+pub(crate) struct Relay {
+    policy: watch::Receiver<Arc<EffectivePolicy>>,
+    dialer: Arc<Dialer>,
+    pool: Pool,
+    opener: Opener,
+    queue: Queue,
+    metrics: Arc<Metrics>,
+    /// Whether the kernel redirects connections here, besides clients that come as to a proxy.
+    redirected: bool,
+    requests: TaskTracker,
+}
+
+impl Relay {
+    pub(crate) fn new(
+        policy: watch::Receiver<Arc<EffectivePolicy>>,
+        dialer: Dialer,
+        opener: Opener,
+        queue: Queue,
+        metrics: Arc<Metrics>,
+        redirected: bool,
+    ) -> Self {
+        let dialer = Arc::new(dialer);
+        Self {
+            policy,
+            pool: Pool::new(dialer.clone()),
+            dialer,
+            opener,
+            queue,
+            metrics,
+            redirected,
+            requests: TaskTracker::new(),
+        }
+    }
+
+    fn policy(&self) -> Arc<EffectivePolicy> {
+        self.policy.borrow().clone()
+    }
+
+    /// Blocks until `stop`. Calls that outlast the drain are recorded as aborted.
+    pub(crate) fn run(self, listeners: Vec<std::net::TcpListener>, stop: &CancellationToken) -> Result<()> {
+        let relay = Arc::new(self);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let served = runtime.block_on(async {
+            let listeners = listeners.into_iter().map(TcpListener::from_std).collect::<Result<Vec<_>, _>>()?;
+            let accepting = listeners.into_iter().map(async |listener| {
+                loop {
+                    tokio::spawn(connection::accepted(relay.clone(), accept(&listener).await));
+                }
+            });
+            stop.run_until_cancelled(futures::future::join_all(accepting)).await;
+            relay.requests.close();
+            _ = tokio::time::timeout(DRAIN_TIMEOUT, relay.requests.wait()).await;
+            // The last bytes of the last response may still be on their way into the socket.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            Ok(())
+        });
+        // A name lookup that hangs must not hold the exit.
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        served
+    }
+}

@@ -1,0 +1,140 @@
+//! Decides which TLS connections to open, and opens them with certificates from the pod's CA.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use rustls::AlertDescription::{BadCertificate, CertificateUnknown, DecryptError, UnknownCA, UnsupportedCertificate};
+use rustls::ServerConfig;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tracekeep_genai::Provider;
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_service::pki::Authority;
+use tracekeep_service::tls::server_config;
+
+use super::stream::Stream;
+
+const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// What we know of a host is forgotten after this long. That renews its certificate, and gives a
+/// client that rejected our CA another chance.
+const MEMORY: Duration = Duration::from_secs(3600);
+const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+/// Node rejects a certificate by hanging up, but so does any client that is cancelled.
+const HANG_UPS_FOR_DISTRUST: u8 = 2;
+
+/// Why a connection is passed through unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unopened {
+    NoRoute,
+    NotHttp,
+    Distrusted,
+}
+
+impl Unopened {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::NoRoute => "no_route",
+            Self::NotHttp => "not_http",
+            Self::Distrusted => "ca_rejected",
+        }
+    }
+}
+
+pub(crate) struct Opener {
+    authority: Authority,
+    hosts: Mutex<LruCache<String, Host>>,
+}
+
+struct Host {
+    config: Arc<ServerConfig>,
+    since: Instant,
+    trust: Trust,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Untried { hang_ups: u8 },
+    Accepted,
+    Rejected,
+}
+
+pub(super) enum OpenError {
+    Rejected,
+    Failed,
+}
+
+impl Opener {
+    pub(crate) fn new(authority: Authority) -> Self {
+        Self { authority, hosts: Mutex::new(LruCache::new(MAX_HOSTS)) }
+    }
+
+    /// `None` if TLS to this host should be opened.
+    pub(super) fn declines(&self, policy: &EffectivePolicy, host: &str, port: u16) -> Option<Unopened> {
+        if Provider::at(host).is_none() && !policy.names_host(host, port) {
+            return Some(Unopened::NoRoute);
+        }
+        let rejected = self
+            .hosts()
+            .peek(host)
+            .is_some_and(|known| known.trust == Trust::Rejected && known.since.elapsed() < MEMORY);
+        // Were a high-risk host tunnelled too, rejecting the CA would be a way around the policy.
+        (rejected && !policy.must_see(host, port)).then_some(Unopened::Distrusted)
+    }
+
+    pub(super) async fn open(&self, host: &str, client: Stream) -> Result<TlsStream<Stream>, OpenError> {
+        let config = self.config(host).map_err(|error| {
+            tracing::warn!(host, "cannot make a certificate: {error:#}");
+            OpenError::Failed
+        })?;
+        let opened = TlsAcceptor::from(config).accept(client).await;
+        let mut hosts = self.hosts();
+        let Some(Host { trust, .. }) = hosts.get_mut(host) else { return opened.map_err(|_| OpenError::Failed) };
+        let before = *trust;
+        *trust = match (&opened, before) {
+            (Ok(_), _) => Trust::Accepted,
+            (Err(error), _) if is_rejection(error) => Trust::Rejected,
+            (Err(_), Trust::Untried { hang_ups }) if hang_ups + 1 < HANG_UPS_FOR_DISTRUST => {
+                Trust::Untried { hang_ups: hang_ups + 1 }
+            }
+            (Err(_), Trust::Untried { .. }) => Trust::Rejected,
+            (Err(_), known) => known,
+        };
+        if *trust == Trust::Rejected && before != Trust::Rejected {
+            tracing::warn!(
+                host,
+                "a client rejected the pod's CA. Make it trust the file that SSL_CERT_FILE names: in Python, do not pass \
+                 certifi's bundle; in Node, do not set `ca`; in Go, leave RootCAs nil; in Java, import it with keytool"
+            );
+        }
+        opened.map_err(|_| if *trust == Trust::Rejected { OpenError::Rejected } else { OpenError::Failed })
+    }
+
+    fn config(&self, host: &str) -> anyhow::Result<Arc<ServerConfig>> {
+        let mut hosts = self.hosts();
+        if let Some(known) = hosts.get(host).filter(|known| known.since.elapsed() < MEMORY) {
+            return Ok(known.config.clone());
+        }
+        let config = server_config(&self.authority.issue([host], CERTIFICATE_LIFETIME)?)?;
+        hosts.put(
+            host.to_owned(),
+            Host { config: config.clone(), since: Instant::now(), trust: Trust::Untried { hang_ups: 0 } },
+        );
+        Ok(config)
+    }
+
+    fn hosts(&self) -> MutexGuard<'_, LruCache<String, Host>> {
+        self.hosts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_rejection(error: &io::Error) -> bool {
+    matches!(
+        error.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(rustls::Error::AlertReceived(
+            UnknownCA | BadCertificate | CertificateUnknown | UnsupportedCertificate | DecryptError
+        ))
+    )
+}

@@ -1,0 +1,174 @@
+//! Puts the parts together, and takes them down in order: relay, pipeline, export.
+
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_service::admin::{self, Readiness};
+use tracekeep_service::files::DirLock;
+use tracekeep_service::tls::Roots;
+use tracekeep_service::{Supervisor, bind, serve};
+
+use crate::control::{Follower, last_good_policy};
+use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, send_all};
+use crate::metrics::Metrics;
+use crate::pipeline::{self, Event, Queue};
+use crate::relay::{Dialer, Opener, Relay};
+use crate::{Config, PolicySource, trust};
+
+type StoreWatch = watch::Receiver<Option<StoreAccess>>;
+
+/// A sidecar that listens, with its CA files written, but does not yet serve.
+pub struct Sidecar {
+    listeners: Vec<TcpListener>,
+    relay: Relay,
+    events: Receiver<Event>,
+    settings: pipeline::Settings,
+    exports: Exports,
+    outbox: Outbox,
+    follower: Option<Follower>,
+    admin: Option<(tokio::net::TcpListener, axum::Router)>,
+    _lock: DirLock,
+}
+
+impl Sidecar {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let in_use = || format!("another sidecar is using {}", config.state_dir.display());
+        let lock = DirLock::try_new(&config.state_dir)?.with_context(in_use)?;
+        let (metrics, registry) = Metrics::new();
+        let metrics = Arc::new(metrics);
+        let roots = config.upstream.roots()?;
+        let dialer = Dialer::new(&roots, config.upstream.proxy()?);
+        let authority = trust::establish(&config.state_dir, &config.trust_dir, &roots)?;
+        let settings = pipeline::Settings {
+            agent: config.agent.clone(),
+            hold_bytes: (config.export.hold_mib as usize) << 20,
+            key: blake3::derive_key("tracekeep pseudonyms", authority.to_pem().as_bytes()),
+        };
+        let (policy, store, follower) = follow(config, &metrics);
+        let mut exports =
+            Exports { senders: Vec::new(), finishing: CancellationToken::new(), metrics: metrics.clone() };
+        let outbox = exports.open_all(config, store, &roots)?;
+        let (queue, events) = Queue::new(metrics.clone());
+        let relay = Relay::new(policy, dialer, Opener::new(authority), queue, metrics, config.redirected);
+
+        let mut listeners = vec![bind(config.listen)?.into_std()?];
+        if config.redirected {
+            // A pod without IPv6 cannot bind this, and has no IPv6 traffic to redirect.
+            listeners.extend(
+                bind((Ipv6Addr::LOCALHOST, config.listen.port()).into())
+                    .ok()
+                    .map(|ipv6| ipv6.into_std())
+                    .transpose()?,
+            );
+        }
+        let readiness = Readiness::default();
+        readiness.set(true);
+        let admin = config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness)));
+        Ok(Self { listeners, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listeners[0].local_addr()?)
+    }
+
+    /// Serves until `stop`; then lets calls finish, decides the open turns and empties the spools.
+    /// Returns how many calls were traced.
+    pub async fn run(self, stop: CancellationToken) -> Result<u64> {
+        let Self { listeners, relay, events, settings, exports, outbox, follower, admin, _lock } = self;
+        let Exports { senders, finishing, metrics } = exports;
+        let decided = finishing.clone().drop_guard();
+        // The helpers outlive the stop: the last flush may still need a credential.
+        let exported = CancellationToken::new();
+        let mut helpers = Supervisor::new(exported.clone());
+        if let Some(follower) = follower {
+            helpers.spawn("the policy stream", follower.run());
+        }
+        if let Some((listener, router)) = admin {
+            tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
+            helpers.spawn("the admin port", serve(listener, None, router, exported.clone()));
+        }
+        helpers.spawn("export", async move {
+            tokio::join!(join_all(senders), finishing.cancelled());
+            exported.cancel();
+            Ok(())
+        });
+
+        let mut tasks = Supervisor::new(stop.clone());
+        tasks.spawn_graceful("a helper", helpers.wait());
+        tasks.spawn_graceful("the relay", async move { spawn_blocking(move || relay.run(listeners, &stop)).await? });
+        let (report, calls) = oneshot::channel();
+        tasks.spawn_graceful("the pipeline", async move {
+            let _decided = decided;
+            _ = report.send(spawn_blocking(move || pipeline::run(&events, settings, outbox, &metrics)).await?);
+            Ok(())
+        });
+        tasks.wait().await?;
+        Ok(calls.await?)
+    }
+}
+
+fn follow(
+    config: &Config,
+    metrics: &Arc<Metrics>,
+) -> (watch::Receiver<Arc<EffectivePolicy>>, Option<StoreWatch>, Option<Follower>) {
+    match &config.source {
+        PolicySource::Fixed { policy, store } => (watch::channel(policy.clone().into()).1, store.clone(), None),
+        PolicySource::Streamed { initial, operator, has_store } => {
+            let initial = last_good_policy(&config.state_dir).unwrap_or_else(|| initial.clone());
+            let ((policy, policy_watch), (store, store_watch)) = (watch::channel(initial.into()), watch::channel(None));
+            let follower = Follower {
+                operator: operator.clone(),
+                state_dir: config.state_dir.clone(),
+                policy,
+                store,
+                metrics: metrics.clone(),
+            };
+            (policy_watch, has_store.then_some(store_watch), Some(follower))
+        }
+    }
+}
+
+/// The destinations' senders.
+struct Exports {
+    senders: Vec<BoxFuture<'static, ()>>,
+    /// Cancelled when the pipeline has ended.
+    finishing: CancellationToken,
+    metrics: Arc<Metrics>,
+}
+
+impl Exports {
+    fn open_all(&mut self, config: &Config, store: Option<StoreWatch>, roots: &Roots) -> Result<Outbox> {
+        let store = store.map(|access| self.open(config, "store", StoreClient::new(access))).transpose()?;
+        let mut otlp = Vec::new();
+        if let Some(endpoint) = config.export.endpoint()? {
+            otlp.push(self.open(config, "otlp", OtlpClient::new(endpoint, roots)?)?);
+        }
+        if let Some(path) = &config.export.otlp_file {
+            otlp.push(self.open(config, "file", OtlpFile::open(path)?)?);
+        }
+        let resource = [&[("service.name".to_owned(), config.agent.clone())], &config.resource[..]].concat();
+        Ok(Outbox::new(store, otlp, &resource, config.export.otlp_kept_only))
+    }
+
+    fn open(
+        &mut self,
+        config: &Config,
+        name: &'static str,
+        destination: impl Destination + Send + 'static,
+    ) -> Result<Arc<Spool>> {
+        let limit = u64::from(config.export.spool_mib) << 20;
+        let spool = Arc::new(Spool::open(&config.state_dir.join("spool"), name, limit, self.metrics.clone())?);
+        let (emptied, finishing) = (spool.clone(), self.finishing.clone());
+        self.senders.push(async move { send_all(&emptied, destination, &finishing).await }.boxed());
+        Ok(spool)
+    }
+}
