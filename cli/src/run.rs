@@ -1,0 +1,157 @@
+//! `tracekeep run`: an agent as a child process, pointed at a sidecar by its environment.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{IsTerminal, stdin};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, read_policies};
+use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::pod::{BUNDLE_FILE, NO_PROXY_VARIABLES, NODE_PROXY_VARIABLE, PROXY_VARIABLES, TRUST_VARIABLES};
+use tracekeep_service::files::{self, DirLock, Readers};
+use tracekeep_sidecar::{Config, ExportArgs, PolicySource, Sidecar, UpstreamArgs, read_policy_file};
+use tracekeep_store::DataDir;
+
+use crate::local_store::with_store;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The TracePolicy manifests to enforce, whatever their selectors [default: a policy with every default]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The folder for the store and the spool
+    #[arg(long, value_name = "DIR", env = "TRACEKEEP_DATA_DIR", default_value = ".tracekeep")]
+    data_dir: PathBuf,
+    /// The agent's name on its traces [default: from the command]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
+    #[command(flatten)]
+    export: ExportArgs,
+    /// The agent and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+/// Exits as the agent did.
+pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    let policies = match &args.policy {
+        Some(path) => read_policy_file(path)?,
+        None => read_policies(&format!("{{apiVersion: {API_VERSION}, kind: {KIND}, metadata: {{name: default}}}}"))?,
+    };
+    let agent = args.agent.unwrap_or_else(|| agent_name(&args.command));
+    let namespace = policies
+        .iter()
+        .map(|policy| &policy.namespace)
+        .find(|name| !name.is_empty())
+        .map_or("default", |name| name)
+        .to_owned();
+    let sender = Identity { cluster: "local".into(), namespace, workload: agent.clone(), pod: agent.clone() };
+    let data = DataDir::new(&args.data_dir);
+    let sidecars = std::path::absolute(args.data_dir.join("sidecars"))?;
+
+    with_store(
+        &data,
+        |data| data.writer_access(sender.clone()),
+        async |mut store| {
+            // An agent must not run, and spend, if its traces would have nowhere to go.
+            store.wait_for(Option::is_some).await?;
+            let (state_dir, _turn) = free_state_dir(&sidecars, &sender)?;
+            let sidecar = Sidecar::bind(&Config {
+                listen: (Ipv4Addr::LOCALHOST, 0).into(),
+                redirected: false,
+                admin: None,
+                trust_dir: state_dir.clone(),
+                state_dir: state_dir.clone(),
+                source: PolicySource::Fixed { policy: EffectivePolicy::from(policies), store: Some(store) },
+                agent,
+                resource: Vec::new(),
+                upstream: inherit_network(args.upstream),
+                export: args.export,
+            })?;
+            let (address, stop) = (sidecar.address()?, CancellationToken::new());
+            let agent = async {
+                let _stop = stop.clone().drop_guard();
+                run_agent(&args.command, address, &state_dir).await
+            };
+            let (served, code) = tokio::join!(sidecar.run(stop.clone()), agent);
+            if served? == 0 && code.is_ok() {
+                eprintln!(
+                    "tracekeep: no model or tool call was seen. If the agent made one, its client ignores HTTPS_PROXY, \
+                 or its host is not a known provider's and needs a route in the policy."
+                );
+            }
+            code
+        },
+    )
+    .await
+}
+
+/// `python agents/checkout.py` is `checkout`.
+fn agent_name(command: &[OsString]) -> String {
+    let is_script = |word: &&OsString| {
+        Path::new(word).extension().is_some_and(|end| ["py", "js", "mjs", "ts", "sh"].iter().any(|known| end == *known))
+    };
+    let program = command.iter().find(is_script).or(command.first());
+    program
+        .and_then(|word| Path::new(word).file_stem())
+        .map_or("agent".into(), |stem| stem.to_string_lossy().into_owned())
+}
+
+/// Agents that run at once each need a spool. The next run of the same agent takes up what one left.
+fn free_state_dir(parent: &Path, sender: &Identity) -> Result<(PathBuf, DirLock)> {
+    let name = format!("{}.{}", sender.namespace, sender.workload)
+        .replace(|c: char| !c.is_alphanumeric() && !".-_".contains(c), "_");
+    let mut slots = (1..).map(|slot| parent.join(format!("{name}.{slot}")));
+    let claimed = slots
+        .find_map(|slot| DirLock::try_new(&slot).transpose().map(|lock| lock.map(|lock| (slot.join("state"), lock))));
+    Ok(claimed.context("there is no free folder for a sidecar")??)
+}
+
+/// The proxy and the CAs that the agent would have used pass to the sidecar, which now stands in front of them.
+fn inherit_network(mut upstream: UpstreamArgs) -> UpstreamArgs {
+    let first_set =
+        |names: &[&str]| names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()));
+    upstream.upstream_proxy = upstream.upstream_proxy.or_else(|| first_set(&PROXY_VARIABLES));
+    upstream.no_proxy = upstream.no_proxy.or_else(|| first_set(&NO_PROXY_VARIABLES));
+    let mut bundles: Vec<_> =
+        TRUST_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from).filter(|path| path.is_file()).collect();
+    bundles.dedup();
+    upstream.upstream_ca.extend(bundles);
+    upstream
+}
+
+async fn run_agent(command: &[OsString], proxy: SocketAddr, state_dir: &Path) -> Result<ExitCode> {
+    let (bundle, preload) = (state_dir.join(BUNDLE_FILE), state_dir.join("node-proxy.cjs"));
+    files::write(&preload, include_str!("node-proxy.cjs"), Readers::Owner)?;
+    let node_options = format!("--require {preload:?} {}", env::var("NODE_OPTIONS").unwrap_or_default());
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut agent = Command::new(&command[0]);
+    agent.args(&command[1..]).env(NODE_PROXY_VARIABLE, "1").env("NODE_OPTIONS", node_options);
+    agent
+        .envs(PROXY_VARIABLES.map(|name| (name, format!("http://{proxy}"))))
+        .envs(TRUST_VARIABLES.map(|name| (name, &bundle)));
+    // A model on this machine is traced too; the sidecar honours the exceptions upstream.
+    NO_PROXY_VARIABLES.iter().for_each(|name| _ = agent.env_remove(name));
+    let mut agent = agent.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
+    let pid = agent.id().and_then(|id| Pid::from_raw(id as i32)).context("the agent has no process id")?;
+    let forward = |signal| _ = kill_process(pid, signal);
+    let status = loop {
+        tokio::select! {
+            status = agent.wait() => break status?,
+            _ = terminate.recv() => forward(Signal::TERM),
+            // A terminal has sent its Ctrl-C to the agent already, and a second would cut its clean-up short.
+            _ = interrupt.recv(), if !stdin().is_terminal() => forward(Signal::INT),
+        }
+    };
+    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+}

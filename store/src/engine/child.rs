@@ -1,0 +1,48 @@
+//! The engine's process: this same program, started again with [`SUBCOMMAND`].
+#![expect(unsafe_code, reason = "the engine is a C library that is loaded at run time")]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::process::parent_id;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use libloading::Library;
+
+use super::config::SERVER_FILE;
+
+/// A program that starts a store must hand this subcommand, and its one argument, to [`run_child`].
+pub const SUBCOMMAND: &str = "engine";
+pub(super) const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The engine lives as long as its query, so the second statement sleeps for thirty years.
+const SERVE: &str =
+    "SYSTEM START LISTEN HTTP; SELECT count() FROM numbers(1000000000) WHERE sleepEachRow(1) SETTINGS max_block_size=1";
+
+type Run = unsafe extern "C" fn(c_int, *const *const c_char) -> *mut c_void;
+type ErrorOf = unsafe extern "C" fn(*mut c_void) -> *const c_char;
+
+/// Serves until it is killed or its parent ends.
+pub fn run_child(library: &Path) -> Result<()> {
+    let parent = parent_id();
+    std::thread::spawn(move || {
+        while parent_id() == parent {
+            std::thread::sleep(PARENT_CHECK_INTERVAL);
+        }
+        // An orderly exit would run the library's destructors beneath its own threads.
+        _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    });
+    let arguments = ["clickhouse", &format!("--config-file={SERVER_FILE}"), "--query", SERVE].map(CString::new);
+    let arguments = arguments.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let argv: Vec<_> = arguments.iter().map(|argument| argument.as_ptr()).collect();
+    // SAFETY: the two types are those of chdb.h. `argv` outlives the call, and the error's text is
+    // copied while the library and the result, which are never freed, are still there.
+    let error = unsafe {
+        let loaded = Library::new(library).with_context(|| format!("cannot load {}", library.display()))?;
+        let loaded = Box::leak(Box::new(loaded));
+        let result = loaded.get::<Run>("chdb_query_cmdline")?(argv.len() as c_int, argv.as_ptr());
+        let error = loaded.get::<ErrorOf>("chdb_result_error")?(result);
+        (!error.is_null()).then(|| CStr::from_ptr(error).to_string_lossy().replace('\n', " "))
+    };
+    bail!("{}", error.unwrap_or_else(|| "it stopped serving".into()))
+}

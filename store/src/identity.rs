@@ -1,0 +1,90 @@
+//! The store's folder, and the keys by which it is known and knows others.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::credential::{Identity, Issuer, Verifier, random_token};
+use tracekeep_protocol::store_secret;
+use tracekeep_service::files::{self, Readers};
+use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
+
+const ACCESS_FILE: &str = "access.json";
+/// Nothing renews a credential outside a cluster.
+const LOCAL_CREDENTIAL_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
+
+pub(crate) struct StoreIdentity {
+    pub(crate) certified: Certified,
+    pub(crate) ca: String,
+    pub(crate) verifier: Verifier,
+}
+
+impl StoreIdentity {
+    /// In a cluster: from the Secret that the operator wrote.
+    pub(crate) fn mounted(dir: &Path) -> Result<Self> {
+        let read = |name: &str| files::read(&dir.join(name));
+        Ok(Self {
+            certified: Certified { certificate: read(store_secret::CERTIFICATE)?, key: read(store_secret::KEY)? },
+            ca: read(store_secret::CA)?,
+            verifier: Verifier::new(&read(store_secret::CREDENTIAL_KEY)?)?,
+        })
+    }
+}
+
+/// A data folder. Whoever can read it can read the store.
+#[derive(Clone, Debug)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.join("store"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// How to read the store that runs on this folder, or last did. `None` while one starts.
+    pub fn reader_access(&self) -> Result<Option<StoreAccess>> {
+        let path = self.0.join(ACCESS_FILE);
+        let parse =
+            |json: String| serde_json::from_str(&json).with_context(|| format!("{} is damaged", path.display()));
+        files::read_if_present(&path)?.map(parse).transpose()
+    }
+
+    /// How a sidecar can write, as `sender`, to a store that runs on this folder outside a cluster.
+    pub fn writer_access(&self, sender: Identity) -> Result<Option<StoreAccess>> {
+        let Some(access) = self.reader_access()? else { return Ok(None) };
+        Ok(Some(StoreAccess {
+            token: self.issuer()?.issue(sender, SystemTime::now() + LOCAL_CREDENTIAL_LIFETIME),
+            ..access
+        }))
+    }
+
+    pub(crate) fn publish(&self, access: &StoreAccess) -> Result<()> {
+        Ok(files::write(&self.0.join(ACCESS_FILE), serde_json::to_string_pretty(access)?, Readers::Owner)?)
+    }
+
+    pub(crate) fn withdraw(&self) {
+        _ = std::fs::remove_file(self.0.join(ACCESS_FILE));
+    }
+
+    pub(crate) fn reader_token(&self) -> Result<String> {
+        files::secret(&self.0.join("reader.token"), || Ok(random_token()))
+    }
+
+    /// Outside a cluster the store is its own authority.
+    pub(crate) fn own_identity(&self) -> Result<StoreIdentity> {
+        let authority = Authority::kept_at(&self.0.join("authority.pem"), "Tracekeep store CA")?;
+        Ok(StoreIdentity {
+            certified: authority.issue(["localhost", "127.0.0.1"], AUTHORITY_LIFETIME)?,
+            ca: authority.certificate().to_owned(),
+            verifier: Verifier::new(&self.issuer()?.public_key())?,
+        })
+    }
+
+    fn issuer(&self) -> Result<Issuer> {
+        Ok(Issuer::new(&files::secret(&self.0.join("credential.key"), || Ok(Issuer::generate_key()))?)?)
+    }
+}

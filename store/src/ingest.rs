@@ -1,0 +1,68 @@
+//! Writes one batch.
+
+use std::collections::HashMap;
+
+use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::ingest::{Ack, Batch, MessageId};
+
+use crate::database::Database;
+use crate::metrics::Metrics;
+use crate::rows::{InvalidBatch, Rows};
+
+/// Keeps a query under ClickHouse's limit of 256 KiB.
+pub(crate) const IDS_PER_QUERY: usize = 4000;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum IngestError {
+    #[error(transparent)]
+    Invalid(#[from] InvalidBatch),
+    #[error(transparent)]
+    Database(#[from] clickhouse::error::Error),
+}
+
+pub(crate) async fn write(
+    database: &Database,
+    metrics: &Metrics,
+    sender: &Identity,
+    batch: Batch,
+) -> Result<Ack, IngestError> {
+    let wanted = not_yet_stored(database, sender, batch.needs()).await?;
+    let rows = Rows::new(sender, batch, wanted)?;
+    if !rows.missing.is_empty() {
+        return Ok(Ack { missing: rows.missing });
+    }
+    // Messages go in before what refers to them, and the batch is recorded only when it is whole.
+    let text = async {
+        database.insert("message_rows", &rows.messages).await?;
+        database.insert("kept_span_rows", &rows.kept_spans).await
+    };
+    tokio::try_join!(text, database.insert("span_rows", &rows.spans))?;
+    database.insert("batch_rows", &[rows.batch]).await?;
+    for (table, count) in
+        [("spans", rows.spans.len()), ("kept_spans", rows.kept_spans.len()), ("messages", rows.messages.len())]
+    {
+        metrics.rows.get_or_create(&[("table", table)]).inc_by(count as u64);
+    }
+    Ok(Ack::default())
+}
+
+/// Those of `needs` that the sender's namespace has no copy of, or none that lives long enough.
+async fn not_yet_stored(
+    database: &Database,
+    sender: &Identity,
+    mut needs: HashMap<MessageId, u32>,
+) -> clickhouse::error::Result<HashMap<MessageId, u32>> {
+    const LOOKUP: &str =
+        "SELECT id, max(expires_at) FROM message_rows WHERE cluster = ? AND namespace = ? AND id IN ? GROUP BY id";
+    let ids: Vec<_> = needs.keys().map(hex::encode).collect();
+    for ids in ids.chunks(IDS_PER_QUERY) {
+        let query = database.store.query(LOOKUP).bind(&sender.cluster).bind(&sender.namespace).bind(ids);
+        for (hex_id, until) in query.fetch_all::<(String, u32)>().await? {
+            let mut id = MessageId::default();
+            if hex::decode_to_slice(hex_id, &mut id).is_ok() && needs.get(&id) <= Some(&until) {
+                needs.remove(&id);
+            }
+        }
+    }
+    Ok(needs)
+}

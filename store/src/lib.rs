@@ -1,0 +1,15 @@
+//! The store: takes batches from sidecars into ClickHouse, and answers questions about them.
+
+mod api;
+mod database;
+pub mod engine;
+mod identity;
+mod ingest;
+mod metrics;
+mod migrations;
+mod query;
+mod rows;
+mod store;
+
+pub use identity::DataDir;
+pub use store::{Config, Store};

@@ -1,0 +1,77 @@
+//! Starts and stops a store.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_service::admin::{self, Readiness};
+use tracekeep_service::files::DirLock;
+use tracekeep_service::{Supervisor, bind, serve, tls};
+
+use crate::engine::Engine;
+use crate::identity::StoreIdentity;
+use crate::metrics::Metrics;
+use crate::{DataDir, api, migrations};
+
+pub struct Config {
+    pub data: DataDir,
+    pub listen: SocketAddr,
+    pub admin: Option<SocketAddr>,
+    /// Where the operator's Secret is mounted. Without one the store makes its own keys.
+    pub identity_dir: Option<PathBuf>,
+}
+
+/// A store that is serving.
+pub struct Store {
+    data: DataDir,
+    engine: Engine,
+    tasks: Supervisor,
+    _lock: DirLock,
+}
+
+impl Store {
+    /// Serves until `stop`. `None` if another store has the folder.
+    pub async fn start(config: &Config, stop: &CancellationToken) -> Result<Option<Self>> {
+        let data = config.data.clone();
+        let Some(lock) = DirLock::try_new(data.path())? else { return Ok(None) };
+        data.withdraw();
+        let (mut tasks, readiness, (metrics, registry)) =
+            (Supervisor::new(stop.clone()), Readiness::default(), Metrics::new());
+        if let Some(address) = config.admin {
+            let listener = bind(address)?;
+            tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
+            tasks.spawn_graceful(
+                "the admin port",
+                serve(listener, None, admin::router(registry, readiness.clone()), stop.clone()),
+            );
+        }
+        let identity = config.identity_dir.as_deref().map_or_else(|| data.own_identity(), StoreIdentity::mounted)?;
+        let listener = bind(config.listen)?;
+        let (engine, database) = Engine::start(&data.path().join("engine")).await?;
+        migrations::apply(&database).await?;
+
+        let url = format!("https://127.0.0.1:{}", listener.local_addr()?.port());
+        let access = StoreAccess { url, ca: identity.ca, token: data.reader_token()? };
+        let router = api::router(database, identity.verifier, access.token.clone(), metrics);
+        tasks.spawn_graceful(
+            "the API",
+            serve(listener, Some(tls::server_config(&identity.certified)?), router, stop.clone()),
+        );
+        data.publish(&access)?;
+        readiness.set(true);
+        tracing::info!(url = access.url, "serving");
+        Ok(Some(Self { data, engine, tasks, _lock: lock }))
+    }
+
+    /// Returns once the store has stopped, or failed.
+    pub async fn wait(mut self) -> Result<()> {
+        let served = tokio::select! {
+            served = self.tasks.wait() => served,
+            error = self.engine.died() => Err(error),
+        };
+        self.data.withdraw();
+        served.and(self.engine.stop().await)
+    }
+}
