@@ -1,0 +1,59 @@
+# `make demo` and `make test` set up all that they need, given Rust, Python 3 and Node.
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+VENV := $(TARGET)/venv
+PYTHON ?= python3
+DEMO_DIR := .tracekeep/demo
+
+# For `make e2e`: loads one image archive into the cluster that KUBECONFIG names.
+LOAD_IMAGE ?= kind load image-archive
+# For `make e2e`: put before the test binary, where only some wrapper can reach the cluster.
+E2E_WRAPPER ?= env
+
+export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH)
+
+.PHONY: build demo test e2e bench lint crds engine
+
+# Always the whole workspace, so that every target shares one build of the dependencies.
+build:
+	cargo build --workspace --locked
+
+engine: build
+	@tracekeep-store fetch-engine >/dev/null
+
+demo: engine $(VENV)/examples.installed
+	@rm -rf $(DEMO_DIR)
+	@examples/demo.sh $(DEMO_DIR)
+
+test: engine $(VENV)/tests.installed tests/node_modules
+	cargo test --workspace --locked $(ARGS)
+
+e2e: engine $(VENV)/examples.installed
+	tests/e2e/images.sh $(TARGET)/debug $(TARGET)/images
+	for archive in $(TARGET)/images/*.tar; do $(LOAD_IMAGE) $$archive || exit; done
+	cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"' $(ARGS)
+
+bench: engine
+	cargo build --release --locked -p tracekeep-sidecar -p tracekeep-store -p tracekeep-bench
+	$(TARGET)/release/tracekeep-bench $(ARGS)
+
+lint: $(VENV)/tests.installed tests/node_modules
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	ruff check && ruff format --check && mypy --strict examples
+	tests/node_modules/.bin/eslint --config tests/eslint.config.mjs cli tests
+	tests/node_modules/.bin/tsc --project tests/tsconfig.json
+	shellcheck -x .ci/run examples/*.sh packaging/*.sh tests/e2e/*.sh
+
+# Helm never upgrades what is in a chart's crds/ folder, so the chart has the CRD as a template.
+crds: build
+	tracekeep-operator crd | tee crds/tracepolicies.yaml >charts/tracekeep/templates/crd-tracepolicies.yaml
+
+$(VENV)/%.installed: %/requirements.txt examples/requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+tests/node_modules: tests/package.json tests/package-lock.json
+	cd tests && npm ci --no-audit --no-fund --loglevel=error
+	@touch $@

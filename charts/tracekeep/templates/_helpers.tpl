@@ -1,0 +1,102 @@
+{{/* The webhooks and the CRD are cluster-wide, so a cluster has one installation and the names are fixed. */}}
+
+{{- define "tracekeep.selector" -}}
+app.kubernetes.io/name: tracekeep
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes (list ROOT COMPONENT). */}}
+{{- define "tracekeep.labels" -}}
+{{- $root := first . -}}
+{{ include "tracekeep.selector" (last .) }}
+app.kubernetes.io/instance: {{ $root.Release.Name }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "tracekeep.metadata" -}}
+name: tracekeep-{{ last . }}
+namespace: {{ (first .).Release.Namespace }}
+labels: {{- include "tracekeep.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "tracekeep.image" -}}
+{{- $root := first . -}}
+{{ $root.Values.image.repository }}/{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{- define "tracekeep.podSecurity" -}}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 7465
+  runAsGroup: 7465
+  fsGroup: 7465
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* What the operator's and the store's containers have in common. */}}
+{{- define "tracekeep.container" -}}
+{{- $root := first . -}}
+name: {{ last . }}
+image: {{ include "tracekeep.image" . | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+resources: {{ toJson (get $root.Values (last .)).resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+ports:
+  - {name: https, containerPort: 8443}
+  - {name: metrics, containerPort: 8080}
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "tracekeep.service" -}}
+apiVersion: v1
+kind: Service
+metadata: {{- include "tracekeep.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "tracekeep.selector" (last .) | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: metrics, port: 8080, targetPort: metrics}
+{{- end }}
+
+{{- define "tracekeep.operatorConfig" -}}
+{{- $sidecar := .Values.sidecar -}}
+{{- if not (has $sidecar.capture (list "auto" "redirect" "proxy")) }}{{ fail "sidecar.capture must be auto, redirect or proxy" }}{{ end -}}
+{{- if not (has $sidecar.otlp.protocol (list "http" "grpc")) }}{{ fail "sidecar.otlp.protocol must be http or grpc" }}{{ end -}}
+{{- if and $sidecar.otlp.endpoint (not (regexMatch "^https?://[^/]" $sidecar.otlp.endpoint)) }}{{ fail "sidecar.otlp.endpoint must start with http:// or https://" }}{{ end -}}
+{{- if and $sidecar.extraCAs (not (contains "-----BEGIN CERTIFICATE-----" $sidecar.extraCAs)) }}{{ fail "sidecar.extraCAs must be PEM text; give a file with --set-file" }}{{ end -}}
+{{- $variables := dict
+  "TRACEKEEP_EXTRA_CA" $sidecar.extraCAs
+  "TRACEKEEP_UPSTREAM_PROXY" $sidecar.upstreamProxy
+  "TRACEKEEP_NO_PROXY" $sidecar.noProxy
+  "TRACEKEEP_OTLP_ENDPOINT" $sidecar.otlp.endpoint
+  "TRACEKEEP_OTLP_PROTOCOL" (and $sidecar.otlp.endpoint $sidecar.otlp.protocol)
+  "TRACEKEEP_OTLP_KEPT_ONLY" $sidecar.otlp.keptOnly -}}
+{{- $env := list -}}
+{{- range $name, $value := $variables }}{{ if $value }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end }}{{ end -}}
+{{- dict
+  "cluster" (toString .Values.cluster)
+  "namespace" .Release.Namespace
+  "operator" "tracekeep-operator"
+  "store" (ternary "tracekeep-store" nil .Values.store.enabled)
+  "sidecar" (dict
+    "image" (include "tracekeep.image" (list . "sidecar"))
+    "imagePullPolicy" .Values.image.pullPolicy
+    "resources" $sidecar.resources
+    "capture" (ternary nil $sidecar.capture (eq $sidecar.capture "auto"))
+    "env" (concat $env $sidecar.env))
+  | toPrettyJson -}}
+{{- end }}

@@ -1,0 +1,291 @@
+# Generated from crates/policy by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tracepolicies.tracekeep.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: tracekeep.dev
+  scope: Namespaced
+  names:
+    kind: TracePolicy
+    plural: tracepolicies
+    singular: tracepolicy
+    shortNames:
+    - tp
+    categories:
+    - tracekeep
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Enforcing
+      type: integer
+      jsonPath: .status.enforcingPods
+    - name: Pods
+      type: integer
+      jsonPath: .status.selectedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          How the calls of the selected agent pods are traced, sampled, redacted and
+          retained.
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          spec:
+            type: object
+            properties:
+              selector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    description: Labels that a pod must all have.
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                        values:
+                          description: The values, for In and NotIn only.
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Requirements that a pod must all meet.
+                    maxItems: 64
+                description: "The pods that this policy governs. Omitted: every opted-in pod of the namespace."
+                x-kubernetes-preserve-unknown-fields: true
+              routes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: Recorded on matching spans as tracekeep.route. Unique within the policy.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    match:
+                      description: >-
+                        The calls that belong to this route. Every list that is given must have a
+                        matching entry.
+                      type: object
+                      properties:
+                        hosts:
+                          description: "Host globs, with an optional port: api.stripe.com, *.internal, localhost:8080. The sidecar opens TLS to these hosts; * is every host."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        methods:
+                          description: HTTP methods.
+                          type: array
+                          items:
+                            type: string
+                            enum:
+                            - GET
+                            - HEAD
+                            - POST
+                            - PUT
+                            - PATCH
+                            - DELETE
+                            - OPTIONS
+                            - QUERY
+                          maxItems: 16
+                        paths:
+                          description: "Path globs, where * stays within a segment and ** crosses them: /v1/**."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        models:
+                          description: "Globs for the requested model: text-embedding-*."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        tools:
+                          description: "Globs for the name of a tool that the agent runs: issue_refund."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                      x-kubernetes-preserve-unknown-fields: true
+                    risk:
+                      description: "High keeps the text of every turn that touches this route. Default: Normal."
+                      type: string
+                      enum:
+                      - Normal
+                      - High
+                    content:
+                      description: "Never records only facts for this route, even in a kept turn. Default: Sampled."
+                      type: string
+                      enum:
+                      - Sampled
+                      - Never
+                    sampling:
+                      description: Replaces the policy's sampling for this route.
+                      type: object
+                      properties:
+                        percent:
+                          description: The share of ordinary turns that a call on this route keeps, from 0 to 100.
+                          type: number
+                          format: double
+                      x-kubernetes-preserve-unknown-fields: true
+                    retention:
+                      description: >-
+                        Replaces the policy's retention for this route. A longer text lifetime extends
+                        to the whole turn.
+                      type: object
+                      properties:
+                        redacted:
+                          description: "The lifetime of redacted text. Default: 30d."
+                          type: string
+                          maxLength: 32
+                        facts:
+                          description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                          type: string
+                          maxLength: 32
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - match
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Named kinds of call and how each is treated. The first route that matches a
+                  call wins.
+                maxItems: 256
+              sampling:
+                type: object
+                properties:
+                  percent:
+                    type: number
+                    format: double
+                    description: "The share of ordinary turns that keep their text, from 0 to 100. Default: 5."
+                  slowerThan:
+                    type: string
+                    maxLength: 32
+                    description: Keeps every turn in which one call takes longer than this, such as 30s.
+                  hold:
+                    type: string
+                    maxLength: 32
+                    description: "How long the text of an idle turn stays in the sidecar's memory, in case a later call makes the turn worth keeping. Default: 15m."
+                description: Which turns keep their text. Every call is counted whatever this says.
+                x-kubernetes-preserve-unknown-fields: true
+              redaction:
+                type: object
+                properties:
+                  schemas:
+                    type: array
+                    items:
+                      type: string
+                    description: "Names of redaction schemas. Built in: pci."
+                    maxItems: 32
+                description: What is masked beyond the built-in detectors, which are always on.
+                x-kubernetes-preserve-unknown-fields: true
+              retention:
+                type: object
+                properties:
+                  redacted:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of redacted text. Default: 30d."
+                  facts:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                description: How long the store keeps each tier.
+                x-kubernetes-preserve-unknown-fields: true
+              requestStreamUsage:
+                type: boolean
+                description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."
+            description: >-
+              How the calls of the selected agent pods are traced, sampled, redacted and
+              retained.
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              selectedPods:
+                type: integer
+                format: uint32
+                minimum: 0
+                description: How many running pods with a sidecar the policy selects.
+              enforcingPods:
+                type: integer
+                format: uint32
+                minimum: 0
+                description: How many of them have confirmed that they enforce this generation.
+              conditions:
+                type: array
+                items:
+                  description: A standard Kubernetes condition.
+                  type: object
+                  properties:
+                    type:
+                      description: Accepted or Enforced.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                      format: date-time
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                description: >-
+                  Accepted says whether the policy is valid; Enforced, whether every selected pod
+                  enforces it.
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            description: How far the policy is in force.

@@ -1,0 +1,59 @@
+{{- $part := list . "operator" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "tracekeep.metadata" $part | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tracekeep-operator
+  labels: {{- include "tracekeep.labels" $part | nindent 4 }}
+rules:
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies], verbs: [list, watch]}
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies/status], verbs: [patch]}
+  # Labels decide which policies a pod gets, and which capture mode.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  # To check sidecars' tokens.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  # To set the CA of its own webhooks.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [tracekeep-operator]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "tracekeep.metadata" $part | nindent 2 }}
+rules:
+  # RBAC cannot limit `create` by name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tracekeep-operator, tracekeep-store], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tracekeep-store], verbs: [update]}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: tracekeep-operator
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+  labels: {{- include "tracekeep.labels" $part | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: tracekeep-operator}
+subjects:
+  - {kind: ServiceAccount, name: tracekeep-operator, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- /* Whoever may view or edit a namespace may do the same with its policies. */}}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "create" "update" "patch" "delete") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tracekeep-policies-{{ $role }}
+  labels:
+    {{- include "tracekeep.labels" $part | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies], verbs: {{ toJson $verbs }}}
+{{- end }}

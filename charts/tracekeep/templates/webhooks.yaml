@@ -1,0 +1,37 @@
+{{- define "tracekeep.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+failurePolicy: Fail
+# The operator fills in caBundle.
+clientConfig:
+  service: {name: tracekeep-operator, namespace: {{ (first .).Release.Namespace }}, path: {{ last . }}}
+{{- end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: tracekeep-operator
+  labels: {{- include "tracekeep.labels" (list . "operator") | nindent 4 }}
+webhooks:
+  - name: policies.tracekeep.dev
+    {{- include "tracekeep.webhook" (list . "/policies") | nindent 4 }}
+    rules:
+      - {apiGroups: [tracekeep.dev], apiVersions: [v1alpha1], resources: [tracepolicies], operations: [CREATE, UPDATE]}
+  {{- /* The API server calls only for pods that opted in, so only those wait on the operator. */}}
+  {{- range $scope := list "namespace" "pod" }}
+  {{- $byNamespace := eq $scope "namespace" }}
+  - name: {{ $scope }}.inject.tracekeep.dev
+    {{- include "tracekeep.webhook" (list $ "/pods") | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    namespaceSelector:
+      matchExpressions:
+        # Otherwise a dead operator could block its own replacement.
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" $.Release.Namespace | uniq | toJson }}}
+        - {key: tracekeep.dev/inject, operator: {{ ternary "In" "NotIn" $byNamespace }}, values: [enabled]}
+    objectSelector:
+      matchExpressions:
+        - key: tracekeep.dev/inject
+          operator: {{ ternary "NotIn" "In" $byNamespace }}
+          values: [{{ ternary "disabled" "enabled" $byNamespace }}]
+  {{- end }}

@@ -1,0 +1,48 @@
+# This cluster's name on every span in the store.
+cluster: default
+
+image:
+  # The images are REPOSITORY/sidecar, REPOSITORY/operator and REPOSITORY/store.
+  repository: tracekeep
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # For the operator and the store. Agent pods pull the sidecar with their own.
+  pullSecrets: []
+
+operator:
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+sidecar:
+  # auto: redirect, or proxy where Pod Security forbids NET_ADMIN or a mesh has its own redirect.
+  # The annotation tracekeep.dev/capture on a pod or namespace overrides this.
+  capture: auto
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 384Mi}
+  # Your company's CA certificates, as PEM. Agents and their sidecars both trust them.
+  extraCAs: ""
+  # In proxy mode, the HTTP proxy through which sidecars reach servers, unless the agent names its own.
+  upstreamProxy: ""
+  noProxy: ""
+  # Also send spans to an OTLP back end.
+  otlp:
+    endpoint: ""
+    protocol: http # or grpc
+    keptOnly: false
+  # More environment entries, such as TRACEKEEP_OTLP_HEADERS from a Secret in the agent's namespace.
+  env: []
+
+store:
+  enabled: true
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 4Gi}
+  persistence:
+    # If false, the traces are lost whenever the store's pod is replaced.
+    enabled: true
+    size: 20Gi
+    # Default: the cluster's default class.
+    storageClass: ""

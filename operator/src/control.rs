@@ -1,0 +1,140 @@
+//! Streams policy and credentials to sidecars, each known by its pod-bound token.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::post;
+use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+use tokio_util::sync::CancellationToken;
+use tracekeep_policy::Labels;
+use tracekeep_protocol::control::{self, AUDIENCE, Applied, StoreAccess, Update};
+use tracekeep_protocol::credential::Identity;
+use tracekeep_service::bearer_token;
+
+use crate::index::Version;
+use crate::{Operator, workload};
+
+/// Long enough to ride out an operator's outage, short enough to be of little use if stolen.
+const CREDENTIAL_LIFETIME: Duration = Duration::from_secs(3600);
+/// A stream ends after about this long. The sidecar comes back with its token, which is checked
+/// again, and gets a new credential.
+const STREAM_LIFETIME: Duration = Duration::from_secs(1200);
+const MAX_CONFIRMATION_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("send a pod-bound token with the audience {AUDIENCE}")]
+    BadToken,
+    #[error("cannot ask the API server: {0}")]
+    Api(#[from] kube::Error),
+}
+
+/// The pod at the other end.
+struct Peer {
+    identity: Identity,
+    uid: String,
+    /// For as long as the watch has not seen the pod.
+    labels: Labels,
+}
+
+pub(crate) fn router(operator: Arc<Operator>, stop: CancellationToken) -> Router {
+    Router::new().route(control::PATH, post(open)).with_state((operator, stop))
+}
+
+async fn open(
+    State((operator, stop)): State<(Arc<Operator>, CancellationToken)>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Body, (StatusCode, String)> {
+    let peer = authenticate(&operator, &headers).await.map_err(|refusal| {
+        operator.metrics.refused_streams.inc();
+        let status = if matches!(refusal, Refusal::BadToken) {
+            StatusCode::UNAUTHORIZED
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        };
+        (status, refusal.to_string())
+    })?;
+    let (updates, lines) = mpsc::channel(0);
+    tokio::spawn(async move {
+        operator.metrics.streams.inc();
+        let lifetime = STREAM_LIFETIME.mul_f64(0.5 + fastrand::f64() / 2.0);
+        stop.run_until_cancelled(tokio::time::timeout(lifetime, stream(&operator, peer, body, updates))).await;
+        operator.metrics.streams.dec();
+    });
+    Ok(Body::from_stream(lines.map(Ok::<_, Infallible>)))
+}
+
+async fn authenticate(operator: &Operator, headers: &HeaderMap) -> Result<Peer, Refusal> {
+    let token = bearer_token(headers).ok_or(Refusal::BadToken)?;
+    let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: Some(vec![AUDIENCE.to_owned()]) };
+    let review = TokenReview { spec, ..TokenReview::default() };
+    let review = Api::all(operator.client.clone()).create(&PostParams::default(), &review).await?;
+    let (namespace, name, uid) = bound_pod(review).ok_or(Refusal::BadToken)?;
+    let pod = Api::<Pod>::namespaced(operator.client.clone(), &namespace).get_metadata_opt(&name).await?;
+    let pod = pod.filter(|pod| pod.uid().as_ref() == Some(&uid)).ok_or(Refusal::BadToken)?;
+    let identity = Identity {
+        cluster: operator.config.cluster.clone(),
+        namespace,
+        workload: workload::name(&pod.metadata),
+        pod: name,
+    };
+    Ok(Peer { identity, uid, labels: pod.labels().clone() })
+}
+
+/// The namespace, name and uid of the pod that a valid token is bound to.
+fn bound_pod(review: TokenReview) -> Option<(String, String, String)> {
+    // An authenticator that does not know about audiences says yes and names none.
+    let for_us = |audiences: &Option<Vec<String>>| audiences.iter().flatten().any(|audience| audience == AUDIENCE);
+    let user = review.status.filter(|status| status.authenticated == Some(true) && for_us(&status.audiences))?.user?;
+    let (namespace, _account) = user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let extra = |key: &str| user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{key}"))?.first().cloned();
+    Some((namespace.to_owned(), extra("pod-name")?, extra("pod-uid")?))
+}
+
+/// Returns when the sidecar has gone.
+async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::Sender<String>) -> Option<Infallible> {
+    let (index, namespace) = (&operator.index, &peer.identity.namespace);
+    let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+    let mut confirmations = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_CONFIRMATION_BYTES));
+    let store = operator.config.store.as_ref().map(|store| StoreAccess {
+        url: format!("https://{}", operator.config.host_of(store)),
+        ca: operator.keys.ca().to_owned(),
+        token: operator.keys.issuer.issue(peer.identity.clone(), SystemTime::now() + CREDENTIAL_LIFETIME),
+    });
+    let mut changes = index.subscribe(namespace);
+    let (mut serial, mut sent) = (0, None::<Vec<Version>>);
+    loop {
+        let labels = index.labels_of(namespace, &peer.uid);
+        let policies = index.policies_for(namespace, labels.as_ref().unwrap_or(&peer.labels));
+        let versions = policies.iter().map(|policy| (policy.uid.clone(), policy.generation)).collect();
+        if sent.as_ref() != Some(&versions) {
+            (serial, sent) = (serial + 1, Some(versions));
+            updates
+                .send(control::line(&Update { serial, policy: policies.into(), store: store.clone() }))
+                .await
+                .ok()?;
+            operator.metrics.updates.inc();
+        }
+        tokio::select! {
+            changed = changes.changed() => changed.ok()?,
+            line = confirmations.next() => {
+                let applied: Applied = serde_json::from_str(&line?.ok()?).ok()?;
+                if applied.serial == serial {
+                    index.confirm(namespace, &peer.uid, sent.clone()?);
+                }
+            }
+        }
+    }
+}

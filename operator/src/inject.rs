@@ -1,0 +1,157 @@
+//! Adds the sidecar to a pod. No I/O.
+//!
+//! Every edit can be made again: the API server may call twice, with containers added in between,
+//! and a pod may be a copy of an injected one, or only pose as one.
+
+mod capture;
+mod containers;
+mod environment;
+#[cfg(test)]
+mod tests;
+
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::pod::SIDECAR_UID;
+
+use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS};
+use self::containers::{PRIVATE_VOLUMES, REDIRECT, SIDECAR};
+use self::environment::Inherited;
+
+/// Set on every injected pod, to its capture mode.
+pub(crate) const INJECTED_LABEL: &str = "tracekeep.dev/injected";
+const INHERITED_ANNOTATION: &str = "tracekeep.dev/inherited";
+const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+/// Linux allows 128 KiB in one environment variable.
+const MAX_POLICY_BYTES: usize = 120 << 10;
+
+/// The chart's values for the sidecar.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Settings {
+    image: String,
+    image_pull_policy: String,
+    resources: Value,
+    /// `None` chooses for each pod.
+    capture: Option<Capture>,
+    /// More `env` entries.
+    env: Vec<Value>,
+}
+
+pub(crate) struct Injection<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) namespace: &'a ObjectMeta,
+    pub(crate) policy: &'a EffectivePolicy,
+    pub(crate) operator_url: &'a str,
+    pub(crate) operator_ca: &'a str,
+    pub(crate) cluster: &'a str,
+    pub(crate) has_store: bool,
+}
+
+/// Why a pod that opted in cannot be governed. It is refused rather than let through unseen.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error(
+        "a pod on the host's network cannot have a sidecar; turn hostNetwork off, or label it tracekeep.dev/inject=disabled"
+    )]
+    HostNetwork,
+    #[error("container {0} runs as user {SIDECAR_UID}, whose traffic is not captured; give it another runAsUser")]
+    SidecarUser(String),
+    #[error("container {0} mounts a volume that only the sidecar may read; remove that mount")]
+    PrivateVolume(String),
+    #[error("the annotation {ANNOTATION} is {0:?}; write redirect or proxy")]
+    UnknownCapture(String),
+    #[error("the policies that select this pod take more than {} KiB together; narrow their selectors", MAX_POLICY_BYTES >> 10)]
+    PolicyTooLarge,
+}
+
+/// Returns warnings for whoever creates the pod.
+pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<String>, Refusal> {
+    let capture = Capture::choose(pod, injection.namespace, injection.settings.capture)?;
+    let policy = json!(injection.policy).to_string();
+    if policy.len() > MAX_POLICY_BYTES {
+        return Err(Refusal::PolicyTooLarge);
+    }
+    let mut earlier = Vec::new();
+    for kind in CONTAINER_LISTS {
+        earlier
+            .extend(list(&mut pod["spec"][kind]).extract_if(.., |container| is_named(container, &[SIDECAR, REDIRECT])));
+    }
+    check(&pod["spec"], capture)?;
+
+    let noted = pod["metadata"]["annotations"][INHERITED_ANNOTATION].as_str();
+    let mut inherited: Inherited = noted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let (volumes, mut warnings) = (pod["spec"]["volumes"].clone(), Vec::new());
+    for kind in CONTAINER_LISTS {
+        for container in
+            list(&mut pod["spec"][kind]).iter_mut().filter(|container| !is_named(container, &MESH_CONTAINERS))
+        {
+            warnings.extend(environment::point_at_sidecar(container, &volumes, capture, &mut inherited));
+        }
+    }
+
+    let mut ours = containers::build(pod, injection, capture, &policy, &inherited);
+    // An admission plugin may have set this since our first pass, and may insist on it.
+    if let Some(pull_policy) =
+        earlier.iter().find_map(|container| container.get("imagePullPolicy")).filter(|policy| *policy == "Always")
+    {
+        ours.iter_mut().for_each(|container| container["imagePullPolicy"] = pull_policy.clone());
+    }
+    // First, so that init containers are governed too, but after a mesh, through which we may need to go.
+    let init_containers = list(&mut pod["spec"]["initContainers"]);
+    let position =
+        init_containers.iter().rposition(|container| is_named(container, &MESH_CONTAINERS)).map_or(0, |last| last + 1);
+    init_containers.splice(position..position, ours);
+    for volume in containers::volumes() {
+        put(&mut pod["spec"]["volumes"], volume);
+    }
+    pod["metadata"]["labels"][INJECTED_LABEL] = json!(capture);
+    if inherited != Inherited::default() {
+        pod["metadata"]["annotations"][INHERITED_ANNOTATION] = json!(inherited).to_string().into();
+    }
+    Ok(warnings)
+}
+
+fn check(spec: &Value, capture: Capture) -> Result<(), Refusal> {
+    if spec["hostNetwork"] == true {
+        return Err(Refusal::HostNetwork);
+    }
+    for container in CONTAINER_LISTS.iter().flat_map(|kind| items(&spec[kind])) {
+        let name = || container["name"].as_str().unwrap_or_default().to_owned();
+        let user = [container, spec].into_iter().find_map(|owner| owner["securityContext"]["runAsUser"].as_u64());
+        if capture == Capture::Redirect && user == Some(SIDECAR_UID.into()) {
+            return Err(Refusal::SidecarUser(name()));
+        }
+        if items(&container["volumeMounts"]).any(|mount| is_named(mount, &PRIVATE_VOLUMES)) {
+            return Err(Refusal::PrivateVolume(name()));
+        }
+    }
+    Ok(())
+}
+
+fn is_named(item: &Value, names: &[&str]) -> bool {
+    names.iter().any(|name| item["name"] == *name)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The list, which is made if there is none.
+fn list(value: &mut Value) -> &mut Vec<Value> {
+    if !value.is_array() {
+        *value = json!([]);
+    }
+    value.as_array_mut().expect("it was just made a list")
+}
+
+/// Adds an item to a list of named items, or replaces the one with its name.
+fn put(named: &mut Value, item: Value) {
+    let named = list(named);
+    // Where a variable is given twice, the last one counts.
+    match named.iter_mut().rfind(|other| other["name"] == item["name"]) {
+        Some(existing) => *existing = item,
+        None => named.push(item),
+    }
+}

@@ -1,0 +1,48 @@
+//! How a pod's traffic reaches its sidecar.
+
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{CONTAINER_LISTS, Refusal, is_named, items};
+
+/// On a pod or its namespace, to choose the mode.
+pub(super) const ANNOTATION: &str = "tracekeep.dev/capture";
+pub(super) const MESH_CONTAINERS: [&str; 6] =
+    ["istio-init", "istio-validation", "istio-proxy", "linkerd-init", "linkerd-network-validator", "linkerd-proxy"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Capture {
+    /// The kernel sends all outbound TCP to the sidecar.
+    Redirect,
+    /// Clients are asked to use it, by their proxy variables.
+    Proxy,
+}
+
+impl Capture {
+    /// The redirect, unless it is forbidden or a mesh has its own: proxy variables miss some clients in silence.
+    pub(super) fn choose(pod: &Value, namespace: &ObjectMeta, configured: Option<Self>) -> Result<Self, Refusal> {
+        let namespace = serde_json::json!(namespace);
+        let marked = |kind: &str, key: &str| {
+            [&pod["metadata"], &namespace].into_iter().find_map(|metadata| metadata[kind][key].as_str())
+        };
+        if let Some(chosen) = marked("annotations", ANNOTATION) {
+            return serde_json::from_value(chosen.to_lowercase().into())
+                .map_err(|_| Refusal::UnknownCapture(chosen.to_owned()));
+        }
+        let forbids_net_admin = namespace["labels"]["pod-security.kubernetes.io/enforce"]
+            .as_str()
+            .is_some_and(|level| level != "privileged");
+        // A mesh's injector may run after ours, so its labels count as well as its containers.
+        let meshed = CONTAINER_LISTS
+            .iter()
+            .flat_map(|kind| items(&pod["spec"][kind]))
+            .any(|container| is_named(container, &MESH_CONTAINERS))
+            || marked("labels", "istio.io/dataplane-mode") == Some("ambient")
+            || marked("labels", "istio-injection") == Some("enabled")
+            || marked("labels", "istio.io/rev").is_some()
+            || marked("annotations", "linkerd.io/inject") == Some("enabled");
+        Ok(configured.unwrap_or(if forbids_net_admin || meshed { Self::Proxy } else { Self::Redirect }))
+    }
+}

@@ -1,0 +1,77 @@
+//! Keeps the index in step with the API server.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+use tracekeep_policy::{API_VERSION, KIND, check_manifest};
+
+use crate::index::{Index, Observed};
+use crate::inject::INJECTED_LABEL;
+use crate::{Operator, crd};
+
+/// Policies are read untyped: one that failed to deserialise would stall a typed watch.
+pub(crate) async fn policies(operator: Arc<Operator>) -> Result<()> {
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource());
+    let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
+        let mut manifest =
+            json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": policy.metadata, "spec": policy.data["spec"]});
+        let observed = Observed {
+            uid: policy.uid().unwrap_or_default(),
+            generation: policy.metadata.generation.unwrap_or(1),
+            checked: check_manifest(&mut manifest),
+            status: serde_json::from_value(policy.data["status"].clone()).unwrap_or_default(),
+        };
+        index.set_policy(namespace, &policy.name_any(), observed);
+    };
+    let delete =
+        |index: &Index, namespace: &str, policy: &DynamicObject| index.remove_policy(namespace, &policy.name_any());
+    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, Index::retain_policies).await
+}
+
+/// Only the metadata of injected pods that have not ended, to keep memory small.
+pub(crate) async fn pods(operator: Arc<Operator>) -> Result<()> {
+    type PodMeta = PartialObjectMeta<Pod>;
+    let running =
+        watcher::Config::default().labels(INJECTED_LABEL).fields("status.phase!=Succeeded,status.phase!=Failed");
+    let apply = |index: &Index, namespace: &str, pod: &PodMeta| {
+        index.set_pod(namespace, &pod.uid().unwrap_or_default(), pod.labels())
+    };
+    let delete =
+        |index: &Index, namespace: &str, pod: &PodMeta| index.remove_pod(namespace, &pod.uid().unwrap_or_default());
+    follow(&operator, watcher(Api::<PodMeta>::all(operator.client.clone()), running), apply, delete, Index::retain_pods)
+        .await
+}
+
+/// `retain` gets the uids of each full listing.
+async fn follow<K: Resource>(
+    operator: &Operator,
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+    apply: impl Fn(&Index, &str, &K),
+    delete: impl Fn(&Index, &str, &K),
+    retain: impl Fn(&Index, &HashSet<String>),
+) -> Result<()> {
+    let (index, mut events, mut listed) = (&operator.index, std::pin::pin!(events.default_backoff()), HashSet::new());
+    while let Some(event) = events.next().await {
+        let namespace = |object: &K| object.namespace().unwrap_or_default();
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                listed.extend(object.uid());
+                apply(index, &namespace(&object), &object);
+            }
+            Ok(Event::InitDone) => retain(index, &std::mem::take(&mut listed)),
+            Ok(Event::Apply(object)) => apply(index, &namespace(&object), &object),
+            Ok(Event::Delete(object)) => delete(index, &namespace(&object), &object),
+            Err(error) => operator.metrics.api_error("watch", &error),
+        }
+    }
+    Ok(())
+}

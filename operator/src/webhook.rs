@@ -1,0 +1,90 @@
+//! The admission webhooks. Each edits a copy of the raw object, so that fields newer than our types
+//! survive, and answers with the difference.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use serde_json::{Value, json};
+use tracekeep_policy::{Labels, check_manifest};
+
+use crate::Operator;
+use crate::inject::{self, Injection};
+
+/// An object and its old version, each of up to 3 MiB.
+const MAX_REVIEW_BYTES: usize = 8 << 20;
+
+type Review = Json<AdmissionReview<DynamicObject>>;
+/// Warnings, or the reason for a refusal.
+type Verdict = Result<Vec<String>, String>;
+
+pub(crate) fn router(operator: Arc<Operator>) -> Router {
+    let routes = Router::new().route("/pods", post(pods)).route("/policies", post(policies));
+    routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)).with_state(operator)
+}
+
+/// It mutates, and so runs before the schema's own checks, whose messages have no fix in them. The
+/// only edit is to the standard spelling, such as `High` for `high`.
+async fn policies(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
+    answer(&operator, "policy", review, async |request, policy| {
+        // An invalid policy must not block its own deletion, which may edit its finalizers.
+        if request.old_object.as_ref().is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
+            return Ok(Vec::new());
+        }
+        check_manifest(policy).map(|_| Vec::new()).map_err(|problems| problems.to_string())
+    })
+    .await
+}
+
+async fn pods(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
+    answer(&operator, "pod", review, async |request, pod| {
+        // A new pod may not yet carry its namespace.
+        let name = request.namespace.as_deref().unwrap_or_default();
+        let namespace = Api::<Namespace>::all(operator.client.clone()).get_metadata(name).await;
+        let namespace = namespace.map_err(|error| format!("cannot read the pod's namespace: {error}"))?;
+        let labels: Labels = serde_json::from_value(pod["metadata"]["labels"].clone()).unwrap_or_default();
+        let config = &operator.config;
+        let injection = Injection {
+            settings: &config.sidecar,
+            namespace: &namespace.metadata,
+            policy: &operator.index.policies_for(name, &labels).into(),
+            operator_url: &format!("https://{}", config.host_of(&config.operator)),
+            operator_ca: operator.keys.ca(),
+            cluster: &config.cluster,
+            has_store: config.store.is_some(),
+        };
+        inject::inject(pod, &injection).map_err(|refusal| refusal.to_string())
+    })
+    .await
+}
+
+async fn answer(
+    operator: &Operator,
+    kind: &'static str,
+    review: AdmissionReview<DynamicObject>,
+    edit: impl AsyncFnOnce(&AdmissionRequest<DynamicObject>, &mut Value) -> Verdict,
+) -> Result<Review, StatusCode> {
+    let request: AdmissionRequest<_> = review.try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
+    let original = json!(request.object.as_ref().ok_or(StatusCode::BAD_REQUEST)?);
+    let mut edited = original.clone();
+    let verdict = edit(&request, &mut edited).await;
+    let result = if verdict.is_ok() { "admitted" } else { "refused" };
+    operator.metrics.admissions.get_or_create(&[("kind", kind), ("result", result)]).inc();
+    let mut response = AdmissionResponse::from(&request);
+    match verdict {
+        Ok(warnings) => {
+            response.warnings = Some(warnings);
+            response = response
+                .with_patch(json_patch::diff(&original, &edited))
+                .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        }
+        Err(reason) => response = response.deny(reason),
+    }
+    Ok(Json(response.into_review()))
+}

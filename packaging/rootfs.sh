@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Lays out the file system of one image. The Dockerfile and the cluster tests both use this, so the
+# tests run what users get.
+#
+#   rootfs.sh sidecar|operator|store BINARIES_DIR OUT_DIR
+set -euo pipefail
+
+part=$1 binaries=$2 root=$3
+# shellcheck source=packaging/copy.sh
+source "$(dirname "$0")/copy.sh"
+
+add_program "$binaries/tracekeep-$part" "$root"
+case $part in
+  sidecar)
+    add_program "$(PATH=$PATH:/usr/sbin command -v nft)" "$root"
+    install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
+    ;;
+  store)
+    add_program "$binaries/tracekeep" "$root"
+    engine=$("$binaries/tracekeep-store" fetch-engine)
+    install -m 755 "$engine" "$root/usr/bin/"
+    add_libraries "$root" "$engine"
+    ;;
+esac
+chmod -R a+rX "$root"
