@@ -31,7 +31,7 @@ test: engine $(VENV)/tests.installed tests/node_modules
 e2e: engine $(VENV)/examples.installed
 	tests/e2e/images.sh $(TARGET)/debug $(TARGET)/images
 	for archive in $(TARGET)/images/*.tar; do $(LOAD_IMAGE) $$archive || exit; done
-	cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"' $(ARGS)
+	cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"' -- --nocapture
 
 bench: engine
 	cargo build --release --locked -p tracekeep-sidecar -p tracekeep-store -p tracekeep-bench

@@ -1,1 +1,32 @@
+//! Runs the built binaries against servers on loopback, for the tests and the benchmark.
+#![expect(clippy::unwrap_used, reason = "in a test rig, a panic is the report")]
 
+mod process;
+mod sidecar;
+mod spans;
+mod store;
+mod upstream;
+
+use std::time::Duration;
+
+pub use process::{Process, binary, files_under, output, repository};
+pub use sidecar::{Finished, Sidecar, policy_file};
+pub use spans::{Span, parse_spans};
+pub use store::Store;
+pub use upstream::{Upstream, read_head};
+
+/// Long enough for a busy machine; only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` has something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let poll = async {
+        loop {
+            match probe().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(25)).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}

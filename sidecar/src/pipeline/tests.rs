@@ -1,1 +1,263 @@
+//! The rules for turns that depend on time and memory, with a made-up clock.
 
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::{Value, json};
+use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, attr, recognise};
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_manifest};
+use tracekeep_redact::Redacted;
+
+use super::*;
+
+#[derive(Default)]
+struct Recorded {
+    facts: Vec<Span>,
+    /// The name of each span, and why its text is kept.
+    decided: Vec<(String, Option<KeepReason>)>,
+    texts: Vec<KeptText>,
+}
+
+impl Sink for Recorded {
+    fn facts(&mut self, span: &Redacted<Span>, _: Duration) {
+        self.facts.push(Span::clone(span));
+    }
+
+    fn text(&mut self, text: &KeptText) {
+        self.texts.push(text.clone());
+    }
+
+    fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>) {
+        self.decided.push((span.name.clone(), text.map(|text| text.reason)));
+    }
+
+    fn wants_decided(&self) -> bool {
+        true
+    }
+}
+
+struct Rig {
+    tracer: Tracer<Recorded>,
+    queue: (Queue, Receiver<Event>),
+    policy: Arc<EffectivePolicy>,
+    now: SystemTime,
+}
+
+impl Rig {
+    fn new(hold_bytes: usize) -> Self {
+        let payments = json!({"name": "payments", "match": {"paths": ["/pay"]}, "risk": "High"});
+        let spec = json!({"routes": [payments], "sampling": {"percent": 0, "slowerThan": "60s", "hold": "15m"}});
+        let policy = check_manifest(
+            &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
+        );
+        let metrics = Arc::new(Metrics::new().0);
+        Self {
+            tracer: Tracer::new(
+                Settings { agent: "a".into(), hold_bytes, key: [0; 32] },
+                Recorded::default(),
+                metrics.clone(),
+            ),
+            queue: Queue::new(metrics),
+            policy: Arc::new(vec![policy.unwrap()].into()),
+            now: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+        }
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        self.tracer.tick(self.now);
+    }
+
+    /// Sends a request. The closure that it returns answers it.
+    fn begin(&mut self, path: &str, body: &Value, trace: Option<u8>) -> impl FnOnce(&mut Self, u16, &Value) + use<> {
+        let mut head =
+            RequestHead { method: Method::POST, host: "a.test".into(), path: path.into(), ..RequestHead::default() };
+        if let Some(trace) = trace {
+            head.headers.insert("traceparent", format!("00-{trace:032x}-{:016x}-01", 1).parse().unwrap());
+        }
+        let (body, started, mut ticket) = (body.to_string().into_bytes(), self.now, self.queue.0.ticket().unwrap());
+        let format = recognise(&head, &body).unwrap_or(&HTTP_TOOL);
+        ticket.send(Began {
+            policy: self.policy.clone(),
+            format,
+            head,
+            size: body.len(),
+            body,
+            unreadable: None,
+            started,
+        });
+        self.tracer.handle(self.queue.1.recv().unwrap());
+        move |rig, status, reply| {
+            let status = StatusCode::from_u16(status).unwrap();
+            let mut reader = ReplyReader::new(format, status, &HeaderMap::new());
+            reader.push(reply.to_string().as_bytes());
+            let took = rig.now.duration_since(started).unwrap();
+            let ended = Ended {
+                status: Some(status),
+                reader: Ok(Some(reader)),
+                took,
+                ending: Ending::Complete,
+                ..Ended::pending(ticket)
+            };
+            rig.tracer.handle(Event::Ended(ended.into()));
+        }
+    }
+
+    fn chat(&mut self, messages: &[Value], trace: Option<u8>, status: u16, reply: &Value) {
+        self.begin(CHAT, &json!({"model": "m", "messages": messages}), trace)(
+            self,
+            status,
+            &json!({"choices": [{"message": reply}]}),
+        );
+    }
+
+    fn pay(&mut self, trace: Option<u8>) {
+        self.begin("/pay", &json!({}), trace)(self, 200, &json!({}));
+    }
+
+    fn recorded(&mut self) -> &Recorded {
+        self.tracer.sink()
+    }
+
+    fn reasons(&mut self) -> Vec<Option<KeepReason>> {
+        self.recorded().decided.iter().map(|(_, reason)| *reason).collect()
+    }
+
+    /// For each chat call, the numbers of its conversation and its trace, by first appearance.
+    fn structure(&mut self) -> Vec<(usize, usize)> {
+        let calls: Vec<_> = self.recorded().facts.iter().filter(|span| span.name == "chat m").collect();
+        let first = |same: &dyn Fn(&Span) -> bool| calls.iter().position(|other| same(other)).unwrap();
+        let conversation = |span: &Span| span.attributes.get(attr::CONVERSATION_ID).cloned();
+        calls
+            .iter()
+            .map(|call| {
+                (
+                    first(&|other| conversation(other) == conversation(call)),
+                    first(&|other| other.trace_id == call.trace_id),
+                )
+            })
+            .collect()
+    }
+}
+
+const CHAT: &str = "/v1/chat/completions";
+const ROOMY: usize = 1 << 30;
+
+fn user(text: &str) -> Value {
+    json!({"role": "user", "content": text})
+}
+
+fn says(text: &str) -> Value {
+    json!({"role": "assistant", "content": text})
+}
+
+fn asks_for_tool(id: &str) -> Value {
+    json!({"role": "assistant", "tool_calls": [{"id": id, "function": {"name": "t", "arguments": "{}"}}]})
+}
+
+fn tool_result(id: &str) -> Value {
+    json!({"role": "tool", "tool_call_id": id, "content": "done"})
+}
+
+#[test]
+fn facts_leave_at_once_and_no_verdict_falls_while_a_call_is_open() {
+    let mut rig = Rig::new(ROOMY);
+    rig.chat(&[user("quick")], Some(1), 200, &says("ok"));
+    let slow = rig.begin(CHAT, &json!({}), Some(1));
+    rig.wait(90);
+    assert_eq!((rig.recorded().facts.len(), rig.reasons()), (1, vec![]));
+    slow(&mut rig, 200, &json!({}));
+    assert_eq!(rig.reasons(), [Some(KeepReason::Slow); 2]);
+}
+
+#[test]
+fn a_late_payment_calls_in_its_traces_text_within_the_hold_but_not_after() {
+    for (pause, texts) in [(600, 2), (1000, 1)] {
+        let mut rig = Rig::new(ROOMY);
+        rig.chat(&[user("hi")], Some(1), 200, &says("ok"));
+        rig.wait(pause);
+        assert_eq!(rig.reasons(), [None]);
+        rig.pay(Some(1));
+        assert_eq!(rig.recorded().texts.len(), texts);
+    }
+}
+
+#[test]
+fn a_late_span_follows_its_turns_verdict_even_after_the_turn_is_forgotten() {
+    let mut rig = Rig::new(ROOMY);
+    rig.pay(Some(1));
+    rig.wait(3600);
+    rig.chat(&[user("hi")], Some(1), 200, &says("ok"));
+    assert_eq!(rig.reasons(), [Some(KeepReason::HighRisk); 2]);
+}
+
+#[test]
+fn a_retried_question_is_one_turn_with_one_root() {
+    let mut rig = Rig::new(ROOMY);
+    for status in [500, 429, 200] {
+        rig.chat(&[user("hi")], None, status, &says("ok"));
+        rig.wait(30);
+    }
+    assert_eq!(rig.structure(), [(0, 0); 3]);
+    assert_eq!(rig.reasons(), [Some(KeepReason::Error); 4]);
+}
+
+#[test]
+fn a_tool_may_take_an_hour() {
+    let mut rig = Rig::new(ROOMY);
+    rig.chat(&[user("hi")], None, 200, &asks_for_tool("1"));
+    rig.wait(3600);
+    rig.chat(&[user("hi"), asks_for_tool("1"), tool_result("1")], None, 200, &says("ok"));
+    let names: Vec<_> = rig.recorded().facts.iter().map(|span| span.name.clone()).collect();
+    assert_eq!(names, ["chat m", "execute_tool t", "chat m", "invoke_agent a"]);
+    assert_eq!(rig.structure(), [(0, 0); 2]);
+}
+
+#[test]
+fn identical_openings_are_separate_conversations_and_a_cut_history_still_continues() {
+    let mut rig = Rig::new(ROOMY);
+    rig.chat(&[user("hi")], None, 200, &says("Hello"));
+    rig.chat(&[user("hi")], None, 200, &says("Hello"));
+    rig.chat(&[user("hi"), says("Hello"), user("a")], None, 200, &says("A"));
+    rig.chat(&[user("hi"), says("Hello"), user("b")], None, 200, &says("B"));
+    rig.chat(
+        &[json!({"role": "system", "content": "It is noon."}), user("b"), says("B "), user("more")],
+        None,
+        200,
+        &says("C"),
+    );
+    assert_eq!(rig.structure(), [(0, 0), (1, 1), (0, 2), (1, 3), (1, 4)]);
+}
+
+#[test]
+fn when_memory_is_short_ended_turns_go_before_one_that_awaits_its_payment() {
+    let mut rig = Rig::new(100_000);
+    rig.chat(&[user("pay please")], None, 200, &asks_for_tool("1"));
+    for number in 0..500 {
+        rig.chat(&[user(&format!("{number} {}", "x".repeat(2000)))], None, 200, &says("ok"));
+    }
+    rig.wait(1);
+    assert!(rig.tracer.held_bytes() <= 100_000);
+    rig.pay(None);
+    let kept: Vec<_> = rig
+        .recorded()
+        .texts
+        .iter()
+        .flat_map(|text| &text.documents)
+        .map(|(_, document)| document.json().clone())
+        .collect();
+    assert!(kept.iter().any(|json| String::from_utf8_lossy(json).contains("pay please")));
+    assert_eq!(rig.recorded().facts.len(), 1 + 2 * 500 + 1);
+}
+
+#[test]
+fn a_message_that_is_resent_is_redacted_once() {
+    let mut rig = Rig::new(ROOMY);
+    rig.pay(Some(1));
+    rig.chat(&[user("kim@example.org")], Some(1), 200, &says("ok"));
+    rig.chat(&[user("kim@example.org"), says("ok"), user("again")], Some(1), 200, &says("ok"));
+    let [_, first, second] = &rig.recorded().texts[..] else { panic!() };
+    assert!(std::rc::Rc::ptr_eq(&first.documents[0].1, &second.documents[0].1));
+}

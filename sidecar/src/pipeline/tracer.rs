@@ -109,7 +109,11 @@ impl<S: Sink> Tracer<S> {
 
     pub(super) fn tick(&mut self, now: SystemTime) {
         self.turns.tick(now, &mut self.context);
-        self.context.metrics.held_bytes.set(self.context.meter.bytes() as i64);
+        self.context.metrics.held_bytes.set(self.held_bytes() as i64);
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.context.meter.bytes()
     }
 
     /// Decides every open turn.

@@ -1,10 +1,9 @@
 //! The headers that concern one connection, and so are not passed on.
 
-use http::header::{CONNECTION, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE};
+use http::header::{CONNECTION, COOKIE, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
-const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
+const ALWAYS: [&str; 3] = ["keep-alive", "proxy-connection", "proxy-authorization"];
 
 /// Whether the message asks for, or agrees to, another protocol. An offer of `h2c` is declined, as
 /// any server may decline it, since the calls inside could not be seen.
@@ -12,16 +11,22 @@ pub(super) fn is_upgrade(headers: &HeaderMap) -> bool {
     headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c")
 }
 
+/// Keeps the order of the other headers, which `HeaderMap::remove` would not.
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
-    if !upgrading && let Some(connection) = headers.remove(CONNECTION) {
+    let connection = headers.get(CONNECTION).filter(|_| !upgrading).cloned();
+    let named = connection.as_ref().and_then(|names| names.to_str().ok());
+    let is_hop_by_hop = |name: &HeaderName| {
         // gRPC needs `te: trailers` at the far end.
-        let names = connection.to_str().unwrap_or_default().split(',').map(str::trim);
-        for name in names.filter(|name| !name.eq_ignore_ascii_case(TE.as_str())) {
-            headers.remove(name);
-        }
-    }
-    for name in [KEEP_ALIVE, PROXY_CONNECTION, PROXY_AUTHORIZATION] {
-        headers.remove(name);
+        let is_named =
+            |names: &str| name != TE && names.split(',').any(|named| named.trim().eq_ignore_ascii_case(name.as_str()));
+        ALWAYS.contains(&name.as_str()) || named.is_some_and(|names| name == CONNECTION || is_named(names))
+    };
+    if headers.keys().any(is_hop_by_hop) {
+        let kept = headers.iter().filter(|(name, _)| !is_hop_by_hop(name));
+        *headers = kept.fold(HeaderMap::with_capacity(headers.len()), |mut kept, (name, value)| {
+            kept.append(name, value.clone());
+            kept
+        });
     }
 }
 

@@ -102,7 +102,7 @@ impl<S: Sink> Tracer<S> {
     ) -> Placement {
         let conversation = caller.conversation.as_ref().map(|_| conversation(caller, rules));
         if let Some(parent) = caller.parent {
-            return Placement::given(parent, None);
+            return Placement::given(parent, conversation.map(|given| (given, 1)));
         }
         let in_conversation = |place: &Place| {
             conversation

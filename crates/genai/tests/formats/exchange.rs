@@ -1,0 +1,123 @@
+//! Plays one exchange through a format.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::{Map, Value, json};
+use tracekeep_genai::{Attributes, CallRecord, Ending, ReplyReader, RequestHead, attr, recognise};
+
+#[derive(Clone)]
+pub(crate) struct Exchange {
+    pub(crate) head: RequestHead,
+    pub(crate) request: Value,
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Vec<u8>,
+    pub(crate) ending: Ending,
+}
+
+impl Exchange {
+    /// A POST to `url`, which has no scheme, answered with JSON.
+    pub(crate) fn new(url: &str, request: Value, reply: &Value) -> Self {
+        let (host, target) = url.split_at(url.find('/').unwrap());
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let head = RequestHead {
+            method: Method::POST,
+            tls: true,
+            host: host.into(),
+            port: 443,
+            path: path.into(),
+            query: query.into(),
+            ..RequestHead::default()
+        };
+        let exchange = Self {
+            head,
+            request,
+            status: 200,
+            headers: HeaderMap::new(),
+            body: reply.to_string().into(),
+            ending: Ending::Complete,
+        };
+        exchange.header("content-type", "application/json")
+    }
+
+    /// The same, answered with server-sent events. A string stands for itself, without quotes.
+    pub(crate) fn streamed(url: &str, request: Value, events: &[Value]) -> Self {
+        let line =
+            |event: &Value| format!("data: {}\n\n", event.as_str().map_or_else(|| event.to_string(), str::to_owned));
+        Self { body: events.iter().map(line).collect::<String>().into(), ..Self::new(url, request, &Value::Null) }
+            .header("content-type", "text/event-stream")
+    }
+
+    pub(crate) fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.insert(name, value.parse().unwrap());
+        self
+    }
+
+    pub(crate) fn span(&self) -> Value {
+        self.span_when_cut(|| usize::MAX)
+    }
+
+    /// The span's attributes, content included, when the reply comes in pieces of the sizes that `next` gives.
+    pub(crate) fn span_when_cut(&self, mut next: impl FnMut() -> usize) -> Value {
+        let (body, status) = (self.request.to_string(), StatusCode::from_u16(self.status).unwrap());
+        let format = recognise(&self.head, body.as_bytes()).expect("a known format");
+        let mut request = format.read_request(&self.head, body.as_bytes()).unwrap();
+        let (mut reader, mut rest) = (ReplyReader::new(format, status, &self.headers), &self.body[..]);
+        while !rest.is_empty() {
+            reader.push(rest.split_off(..next().min(rest.len())).unwrap());
+        }
+        let reply = reader.finish(self.ending == Ending::Complete);
+        let record = CallRecord {
+            format,
+            head: &self.head,
+            operation: request.operation,
+            model: request.model.as_deref(),
+            stream: request.stream,
+            request_bytes: body.len(),
+            request_unreadable: None,
+            started: UNIX_EPOCH + Duration::from_secs(1_798_761_600),
+            status: Some(status),
+            first_chunk: None,
+            reply: &reply,
+            ending: self.ending,
+        };
+        let usage = record.usage();
+        record.describe(usage.as_ref(), usage.as_ref().and_then(|usage| record.cost(usage)), &mut request.attributes);
+        request.attributes.add(attr::OUTCOME, record.outcome().name());
+        let mut span = plain(&request.attributes);
+        for (slot, document) in
+            request.content.iter().map(|unparsed| (unparsed.slot, unparsed.parse())).chain(reply.into_content())
+        {
+            match &mut span[slot.attribute()] {
+                Value::Array(documents) if slot.is_list() => documents.push(json!(document)),
+                empty => *empty = if slot.is_list() { json!([document]) } else { json!(document) },
+            }
+        }
+        span
+    }
+}
+
+fn plain(attributes: &Attributes) -> Value {
+    use tracekeep_genai::Value::{Bool, Float, Int, Label, Text, Texts};
+    let pairs = attributes.iter().map(|(key, value)| {
+        let value = match value {
+            Label(text) => json!(text),
+            Text(text) => json!(text),
+            Texts(texts) => json!(texts),
+            Int(number) => json!(number),
+            Float(number) => json!(number),
+            Bool(truth) => json!(truth),
+        };
+        (key.to_owned(), value)
+    });
+    pairs.collect::<Map<_, _>>().into()
+}
+
+/// Asserts each of `expected`'s attributes; null stands for one that is absent.
+#[track_caller]
+pub(crate) fn assert_has(span: &Value, expected: &Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&span[key], value, "{key} of {span:#}");
+    }
+}

@@ -1,0 +1,97 @@
+//! How a reply is cut, spelled or compressed never changes its span.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::{GzEncoder, ZlibEncoder};
+use serde_json::json;
+
+use crate::exchange::{Exchange, assert_has};
+use crate::{anthropic, openai_chat};
+
+fn streams() -> Vec<Exchange> {
+    vec![openai_chat::stream(), anthropic::stream()]
+}
+
+fn compressed(exchange: &Exchange, encoding: &str) -> Exchange {
+    let mut body = Vec::new();
+    let mut encoder: Box<dyn Write> = match encoding {
+        "gzip" => Box::new(GzEncoder::new(&mut body, Compression::fast())),
+        "deflate" => Box::new(ZlibEncoder::new(&mut body, Compression::fast())),
+        "br" => Box::new(brotli::CompressorWriter::new(&mut body, 4096, 1, 22)),
+        "zstd" => Box::new(zstd::Encoder::new(&mut body, 1).unwrap().auto_finish()),
+        _ => Box::new(&mut body),
+    };
+    encoder.write_all(&exchange.body).unwrap();
+    drop(encoder);
+    Exchange { body, ..exchange.clone() }.header("content-encoding", encoding)
+}
+
+#[test]
+fn where_a_stream_is_cut_never_changes_its_span() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for exchange in streams() {
+        let expected = exchange.span();
+        for encoding in ["identity", "gzip", "deflate", "br", "zstd"] {
+            let encoded = compressed(&exchange, encoding);
+            for longest in [1, 2, 5, 30, 200, 5000].repeat(4) {
+                assert_eq!(encoded.span_when_cut(|| random.usize(1..=longest)), expected, "{encoding}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_legal_spelling_of_an_event_stream_reads_the_same() {
+    let exchange = openai_chat::stream();
+    let text = String::from_utf8(exchange.body.clone()).unwrap();
+    for spelling in [
+        text.replace('\n', "\r\n"),
+        text.replace('\n', "\r"),
+        text.replace("data: ", "data:"),
+        text.replace("data: ", ": keep-alive\n\nid: 1\nretry: 5\ndata: "),
+        text.replace("\"choices\"", "\ndata: \"choices\""),
+        format!("\u{feff}{}", text.trim_end()),
+    ] {
+        assert_eq!(Exchange { body: spelling.into(), ..exchange.clone() }.span_when_cut(|| 1), exchange.span());
+    }
+    assert_eq!(exchange.clone().header("content-type", "application/json").span(), exchange.span());
+}
+
+#[test]
+fn a_reply_of_any_size_still_gives_its_usage() {
+    let message = json!({"content": "x".repeat(9 << 20)});
+    let reply = json!({"choices": [{"message": message}], "usage": {"prompt_tokens": 12, "completion_tokens": 34}});
+    let span = Exchange::new("a.test/chat/completions", json!({}), &reply).span_when_cut(|| 1 << 16);
+    assert_has(
+        &span,
+        &json!({"gen_ai.usage.output_tokens": 34, "tracekeep.unreadable": "too_large", "tracekeep.usage.estimated": null}),
+    );
+}
+
+#[test]
+fn a_reply_that_cannot_be_read_says_why() {
+    let exchange = Exchange::new("a.test/chat/completions", json!({}), &json!({}));
+    assert_eq!(Exchange { body: "<html>".into(), ..exchange.clone() }.span()["tracekeep.unreadable"], "malformed");
+    assert_eq!(exchange.header("content-encoding", "zstd").span()["tracekeep.usage.estimated"], true);
+    assert_eq!(
+        openai_chat::stream().header("content-encoding", "gzip").span()["tracekeep.unreadable"],
+        "bad_compression"
+    );
+}
+
+#[test]
+fn damaged_streams_are_read_without_a_panic_and_always_counted() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for exchange in streams() {
+        for _ in 0..300 {
+            let mut damaged = exchange.clone();
+            for _ in 0..3 {
+                let at = random.usize(..damaged.body.len());
+                damaged.body[at] = *random.choice(b"\0\xff\n\"{}[],:09-").unwrap();
+            }
+            let span = damaged.span();
+            assert!(span["gen_ai.usage.input_tokens"].is_i64() || span["error.type"].is_string(), "{span}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+use serde_json::{Value, json};
+use tracekeep_genai::Ending;
+
+use crate::exchange::{Exchange, assert_has};
+
+const URL: &str = "api.openai.com/v1/chat/completions";
+
+fn request(stream: bool) -> Value {
+    json!({"model": "gpt-4o", "stream": stream, "max_tokens": 50, "messages": [{"role": "user", "content": "订单?"}]})
+}
+
+fn delta(delta: &Value) -> Value {
+    json!({"id": "c1", "model": "gpt-4o-2024-08-06", "choices": [{"index": 0, "delta": delta}]})
+}
+
+pub(crate) fn stream() -> Exchange {
+    let call = |index: u8, function: Value| delta(&json!({"tool_calls": [{"index": index, "function": function}]}));
+    let events = [
+        delta(&json!({"content": "write to ki"})),
+        delta(&json!({"content": "m@example.org 订单"})),
+        call(0, json!({"name": "first", "arguments": "{\"a\""})),
+        call(1, json!({"name": "second", "arguments": ""})),
+        call(0, json!({"arguments": ":1}"})),
+        json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}),
+        json!({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}),
+        json!("[DONE]"),
+    ];
+    Exchange::streamed(URL, request(true), &events)
+}
+
+#[test]
+fn a_stream_is_joined_into_one_message() {
+    let parts = json!([
+        {"type": "text", "content": "write to kim@example.org 订单"},
+        {"type": "tool_call", "id": "", "name": "first", "arguments": {"a": 1}},
+        {"type": "tool_call", "id": "", "name": "second", "arguments": {}},
+    ]);
+    let expected = json!({
+        "gen_ai.output.messages": [{"role": "assistant", "parts": parts}],
+        "gen_ai.response.model": "gpt-4o-2024-08-06",
+        "gen_ai.request.max_tokens": 50,
+        "gen_ai.usage.output_tokens": 4,
+        "tracekeep.tool.calls": ["first", "second"],
+        "tracekeep.outcome": "tool_call",
+    });
+    assert_has(&stream().span(), &expected);
+}
+
+#[test]
+fn cached_input_is_part_of_the_input_and_priced_once() {
+    let usage = json!({"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 900}});
+    let span = Exchange::new(URL, request(false), &json!({"usage": usage})).span();
+    assert_has(
+        &span,
+        &json!({"gen_ai.usage.input_tokens": 1000, "tracekeep.cost.usd": (100.0 * 2.5 + 900.0 * 1.25) / 1e6}),
+    );
+}
+
+#[test]
+fn a_gateway_is_priced_only_for_models_that_cannot_be_self_hosted() {
+    let cost = |model: &str| {
+        let reply = json!({"usage": {"prompt_tokens": 1_000_000, "completion_tokens": 0}});
+        Exchange::new("llm.internal/v1/chat/completions", json!({"model": model}), &reply).span()["tracekeep.cost.usd"]
+            .as_f64()
+    };
+    assert_eq!(["openai/gpt-4o", "gpt-oss-120b", "mistral-small"].map(cost), [Some(2.5), None, None]);
+}
+
+#[test]
+fn a_stream_that_ends_early_is_counted_as_an_estimate() {
+    let cut = Exchange::streamed(URL, request(true), &[delta(&json!({"content": "x".repeat(40)}))]);
+    let estimated = json!({"gen_ai.usage.output_tokens": 10, "tracekeep.usage.estimated": true, "gen_ai.response.finish_reasons": ["error"]});
+    for (ending, outcome) in [(Ending::Aborted, "aborted"), (Ending::Complete, "error")] {
+        let span = Exchange { ending, ..cut.clone() }.span();
+        assert_has(&span, &estimated);
+        assert_eq!(span["tracekeep.outcome"], outcome);
+    }
+}
+
+#[test]
+fn an_error_has_its_code_and_no_tokens() {
+    let error =
+        Exchange::new(URL, request(true), &json!({"error": {"code": "rate_limit_exceeded", "message": "Slow down"}}));
+    let expected = json!({"error.type": "rate_limit_exceeded", "tracekeep.error.message": "Slow down", "gen_ai.usage.input_tokens": null});
+    assert_has(&Exchange { status: 429, ..error.clone() }.span(), &expected);
+    assert_has(&error.span(), &expected);
+    let page = Exchange { status: 504, body: "<h1>Gateway Timeout</h1>".into(), ..error };
+    assert_has(&page.span(), &json!({"error.type": "504", "tracekeep.outcome": "timeout"}));
+}
+
+#[test]
+fn images_are_described_and_links_lose_their_signature() {
+    let image = |url: &str| json!({"type": "image_url", "image_url": {"url": url}});
+    let content = [image("data:image/png;base64,AAAA"), image("https://files.test/a.png?X-Amz-Signature=s")];
+    let span = Exchange::new(URL, json!({"messages": [{"role": "user", "content": content}]}), &json!({})).span();
+    let parts = &span["gen_ai.input.messages"][0]["parts"];
+    assert_has(&parts[0], &json!({"type": "blob", "mime_type": "image/png", "size": 3}));
+    assert_eq!(parts[1], json!({"type": "uri", "uri": "https://files.test/a.png"}));
+}

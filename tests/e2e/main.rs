@@ -1,0 +1,201 @@
+//! Tracekeep in a real cluster. The scenarios share one installation and run in order, since the
+//! last takes the operator down. After a failure the cluster is left as it is, to be looked at.
+#![cfg(test)]
+
+mod cluster;
+
+use std::fs;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use tracekeep_tests::{binary, eventually, output, repository};
+
+use crate::cluster::{
+    Installation, SYSTEM, WORLD, apply, get, kubectl, namespace, pod, row, run_job, store_cli, try_apply, try_kubectl,
+};
+
+const REDIRECTED: &str = "e2e-redirected";
+const RESTRICTED: &str = "e2e-restricted";
+const EDITED: &str = "e2e-edited";
+
+macro_rules! scenarios {
+    ($installation:expr; $($scenario:ident),* $(,)?) => {$(
+        let started = Instant::now();
+        $scenario($installation).await;
+        println!("ok: {} ({:.0?})", stringify!($scenario), started.elapsed());
+    )*};
+}
+
+#[tokio::test]
+async fn in_a_cluster() {
+    let installation = Installation::new().await;
+    namespace(REDIRECTED, json!({"tracekeep.dev/inject": "enabled"})).await;
+    namespace(
+        RESTRICTED,
+        json!({"tracekeep.dev/inject": "enabled", "pod-security.kubernetes.io/enforce": "restricted"}),
+    )
+    .await;
+    scenarios!(&installation;
+        kubectl_and_the_cli_judge_a_policy_alike,
+        an_unmodified_sdk_is_governed_in_both_capture_modes,
+        the_first_call_is_governed_and_other_traffic_passes,
+        every_payment_of_fifty_users_is_kept,
+        only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
+        an_edit_is_enforced_at_once_and_outlasts_the_operator,
+    );
+    Installation::remove().await;
+    kubectl("get crd tracepolicies.tracekeep.dev").await;
+}
+
+fn example_policy() -> String {
+    fs::read_to_string(repository().join("examples/checkout/policy.yaml")).unwrap()
+}
+
+async fn kubectl_and_the_cli_judge_a_policy_alike(_: &Installation) {
+    let (good, dir) = (example_policy(), tempfile::tempdir().unwrap());
+    let file = dir.path().join("policy.yaml");
+    let judge = async |text: &str| {
+        fs::write(&file, text).unwrap();
+        let by_cli = output(binary("tracekeep").args(["policy", "check"]).arg(&file)).await;
+        (by_cli, try_kubectl(&format!("apply -n {WORLD} --dry-run=server -f"), &[file.to_str().unwrap()]).await)
+    };
+    for (right, wrong) in
+        [("methods:", "method:"), ("spec:", "sepc:"), ("/v1/charges/**", "'/v1/[a'"), ("400d", "400"), ("High", "Hihg")]
+    {
+        let (by_cli, by_kubectl) = judge(&good.replace(right, wrong)).await;
+        let (by_cli, by_kubectl, name) = (by_cli.unwrap_err(), by_kubectl.unwrap_err(), file.display().to_string());
+        let message = by_cli.trim().strip_prefix(&format!("{name}: ")).unwrap();
+        assert!(by_kubectl.contains(message) && by_kubectl.contains(&name), "{by_cli}{by_kubectl}");
+    }
+    for text in [
+        format!("\u{feff}{}", good.replace('\n', "\r\n")),
+        format!("{}---\n{}", good.replace("schemas: [pci]", "schemas:"), good.replace("name: checkout", "name: other")),
+        format!("apiVersion: v1\nkind: List\nitems:\n- {}", good.replace('\n', "\n  ")),
+        good.replace("High", "high").replace("[POST]", "post").replace("percent: 0", "percent: 2.5%"),
+    ] {
+        let (by_cli, by_kubectl) = judge(&text).await;
+        assert_eq!(by_cli.unwrap().lines().count(), by_kubectl.unwrap().lines().count());
+    }
+}
+
+async fn an_unmodified_sdk_is_governed_in_both_capture_modes(installation: &Installation) {
+    for (namespace, mode) in [(REDIRECTED, "redirect"), (RESTRICTED, "proxy")] {
+        apply(namespace, example_policy()).await;
+        run_job(namespace, "checkout", &installation.agent(&["/app/agent.py"])).await;
+        assert_eq!(get(namespace, "pods").await["items"][0]["metadata"]["labels"]["tracekeep.dev/injected"], mode);
+
+        // No waiting: the Job has completed, so its last span must be there.
+        let list: Value = serde_json::from_str(&store_cli(&["traces", "--json", "-n", namespace]).await).unwrap();
+        let reasons: Vec<_> =
+            list["traces"].as_array().unwrap().iter().map(|trace| trace["keep_reason"].as_str().unwrap()).collect();
+        assert_eq!(reasons, ["", "truncated", "high_risk"]);
+        let tree = store_cli(&["trace", "--full", list["traces"][2]["trace_id"].as_str().unwrap()]).await;
+        assert!(
+            tree.contains(&format!("{namespace}/checkout")) && tree.contains("POST payments.example.com"),
+            "{tree}"
+        );
+        assert!(
+            tree.contains("charge [CARD] for order A-17, receipt to [EMAIL]") && !tree.contains("4111 1111"),
+            "{tree}"
+        );
+        let run = format!("SELECT cluster, missing_batches, closed FROM sidecar_runs WHERE namespace = '{namespace}'");
+        assert_eq!(row(&run).await, json!(["e2e", 0, true]));
+    }
+}
+
+async fn the_first_call_is_governed_and_other_traffic_passes(installation: &Installation) {
+    // In an init container, which is the earliest that any code of the pod's own can run.
+    let mut template = installation.agent(&["/app/probe.py", "other_traffic"]);
+    template["spec"]["initContainers"] =
+        installation.agent(&["-S", "/app/probe.py", "first"])["spec"]["containers"].take();
+    template["spec"]["initContainers"][0]["name"] = "first".into();
+    run_job(REDIRECTED, "first", &template).await;
+    let kept =
+        "SELECT keep_reason FROM spans JOIN kept_spans USING (trace_id, span_id) WHERE workload = 'first' AND is_call";
+    assert_eq!(row(kept).await, json!(["truncated"]));
+}
+
+async fn every_payment_of_fifty_users_is_kept(installation: &Installation) {
+    run_job(REDIRECTED, "fifty", &installation.agent(&["/app/probe.py", "fifty_users"])).await;
+    let whole_turns = "SELECT count(), countIf(kept = 5 AND payments = 1) FROM (
+        SELECT countIf(keep_reason = 'high_risk') AS kept, countIf(route = 'payments') AS payments
+        FROM spans LEFT JOIN kept_spans USING (trace_id, span_id) WHERE workload = 'fifty' GROUP BY trace_id)";
+    assert_eq!(row(whole_turns).await, json!([50, 50]));
+}
+
+async fn only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little(installation: &Installation) {
+    let decoded = r#"go-template={{index .data "ca.crt" | base64decode}}"#;
+    let ca = try_kubectl(&format!("get -n {SYSTEM} secret/tracekeep-store -o"), &[decoded]).await.unwrap();
+    let mut template = installation.agent(&["/app/probe.py", "open_stream_without_a_token"]);
+    template["spec"]["containers"][0]["env"] = json!([{"name": "OPERATOR_CA", "value": ca}]);
+    run_job(WORLD, "stranger", &template).await;
+    for action in
+        ["get secrets", "create pods", "patch pods", "update tracepolicies", "patch mutatingwebhookconfigurations"]
+    {
+        let asked =
+            format!("auth can-i -n {REDIRECTED} --as=system:serviceaccount:{SYSTEM}:tracekeep-operator {action}");
+        assert!(try_kubectl(&asked, &[]).await.is_err(), "{action}");
+    }
+    for (service, series) in
+        [("operator", "tracekeep_operator_refused_streams_total 3"), ("store", "tracekeep_store_batches_total")]
+    {
+        let metrics = kubectl(&format!(
+            "get --raw /api/v1/namespaces/{SYSTEM}/services/tracekeep-{service}:metrics/proxy/metrics"
+        ))
+        .await;
+        assert!(metrics.contains(series), "{metrics}");
+    }
+}
+
+async fn an_edit_is_enforced_at_once_and_outlasts_the_operator(installation: &Installation) {
+    // This pod opts in by its own label. Its payments are tunnelled until the edit names their host.
+    namespace(EDITED, json!({})).await;
+    apply(EDITED, example_policy().replace("payments.example.com", "elsewhere.example.com")).await;
+    let mut template = installation.agent(&["/app/probe.py", "keep_paying"]);
+    template["metadata"]["labels"]["tracekeep.dev/inject"] = "enabled".into();
+    apply(EDITED, pod("payer", &template)).await;
+    let enforced = async |generation: u32| {
+        let status = async || Some(get(EDITED, "tracepolicy/checkout").await["status"].take());
+        let current = |status: &Value| {
+            status["observedGeneration"] == generation && status["enforcingPods"] == 1 && status["selectedPods"] == 1
+        };
+        eventually("the status", async || status().await.filter(current)).await
+    };
+    let payments = async || {
+        try_kubectl(&format!("logs -n {EDITED} payer -c agent"), &[]).await.unwrap_or_default().matches("paid").count()
+    };
+    enforced(1).await;
+    eventually("a payment", async || (payments().await > 0).then_some(())).await;
+
+    apply(EDITED, example_policy()).await;
+    let edited = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+    assert_eq!(enforced(2).await["conditions"][1]["status"], "True");
+    let traced = async |after: Duration| {
+        let first = format!(
+            "SELECT minOrNull(toUnixTimestamp64Milli(start_time)) AS first FROM spans WHERE workload = 'payer' AND toUnixTimestamp(start_time) >= {}",
+            after.as_secs()
+        );
+        Duration::from_millis(eventually("a traced payment", async || row(&first).await[0].as_u64()).await)
+    };
+    let delay = traced(Duration::ZERO).await.saturating_sub(edited);
+    println!("    the first payment was traced {delay:.0?} after kubectl applied the edit");
+    assert!(delay < Duration::from_secs(2));
+
+    kubectl(&format!("scale -n {SYSTEM} deployment/tracekeep-operator --replicas=0")).await;
+    kubectl(&format!(
+        "wait -n {SYSTEM} pod --selector=app.kubernetes.io/component=operator --for=delete --timeout=60s"
+    ))
+    .await;
+    traced(SystemTime::now().duration_since(UNIX_EPOCH).unwrap() + Duration::from_secs(1)).await;
+    assert!(try_apply(EDITED, pod("opted-in", &template)).await.unwrap_err().contains("failed calling webhook"));
+    template["metadata"]["labels"]["tracekeep.dev/inject"] = "disabled".into();
+    apply(REDIRECTED, pod("opted-out", &template)).await;
+    apply(EDITED, pod("never-opted-in", &installation.agent(&["-V"]))).await;
+
+    kubectl(&format!("scale -n {SYSTEM} deployment/tracekeep-operator --replicas=1")).await;
+    eventually("the webhook", async || try_apply(EDITED, example_policy().replace("180d", "90d")).await.ok()).await;
+    enforced(3).await;
+    assert_eq!(get(EDITED, "pod/payer").await["status"]["initContainerStatuses"][1]["restartCount"], 0);
+    let failures = kubectl(&format!("logs -n {EDITED} payer -c agent")).await.matches("failed").count();
+    assert!(failures <= 1, "only a call that races the closing of its tunnel may fail, and {failures} did");
+}

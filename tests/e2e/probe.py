@@ -1,0 +1,86 @@
+"""Agents for the cluster tests. The first argument chooses one."""
+
+import os
+import socket
+import sys
+
+
+def first():
+    """Calls before anything slow is imported, over a bare socket that knows nothing of proxies."""
+    body = b'{"model":"gpt-4o","max_tokens":1,"messages":[{"role":"user","content":"first of all"}]}'
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: models\r\ncontent-type: application/json\r\n"
+    with socket.create_connection((os.environ["PLAIN_MODEL"], 80)) as server:
+        server.sendall(head + b"content-length: %d\r\n\r\n" % len(body) + body)
+        assert server.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def greet():
+    """A server that speaks first."""
+    with socket.create_server(("", 2525), family=socket.AF_INET6, dualstack_ipv6=True) as listener:
+        while True:
+            with listener.accept()[0] as client:
+                client.sendall(b"220 ready\r\n")
+
+
+def other_traffic():
+    for host in os.environ["GREETER"].split(","):
+        with socket.create_connection((host, 2525), timeout=20) as server:
+            assert server.recv(100) == b"220 ready\r\n"
+        try:
+            with socket.create_connection((host, 9), timeout=20) as closed:
+                closed.recv(1)
+        except ConnectionError:
+            continue
+        raise AssertionError("a closed port looked open")
+
+
+def keep_paying():
+    """Pays ten times a second on one kept-alive connection, as an SDK would."""
+    import signal
+    import time
+
+    import httpx2
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with httpx2.Client(transport=httpx2.HTTPTransport(retries=1)) as client:
+        while True:
+            try:
+                client.post("https://payments.example.com/v1/charges", json={"order": "A-1"}).raise_for_status()
+                print("paid", flush=True)
+            except httpx2.TransportError as error:
+                print("failed", repr(error), flush=True)
+            time.sleep(0.1)
+
+
+def fifty_users():
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    import agent
+
+    client, all_waiting, pay = agent.OpenAI(), threading.Barrier(50), agent.charge_card
+    agent.charge_card = lambda arguments: (all_waiting.wait(), pay(arguments))[1]
+    questions = [f"charge 4111 1111 1111 1111 for order N-{number:03}" for number in range(50)]
+    with ThreadPoolExecutor(50) as users:
+        list(users.map(lambda question: agent.ask(client, question), questions))
+
+
+def open_stream_without_a_token():
+    import ssl
+    import urllib.error
+    import urllib.request
+
+    context = ssl.create_default_context(cadata=os.environ["OPERATOR_CA"])
+    with open("/var/run/secrets/kubernetes.io/serviceaccount/token") as other_audience:
+        for token in ["", "made-up", other_audience.read()]:
+            url = "https://tracekeep-operator.tracekeep-e2e.svc/v1/control"
+            request = urllib.request.Request(url, b"", {"authorization": f"Bearer {token}"})
+            try:
+                urllib.request.urlopen(request, context=context)
+            except urllib.error.HTTPError as refusal:
+                assert refusal.code == 401, refusal
+            else:
+                raise AssertionError("the operator let a stranger in")
+
+
+globals()[sys.argv[1]]()

@@ -1,0 +1,150 @@
+//! `tracekeep` on a laptop.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use axum::Router;
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tracekeep_tests::{Process, Upstream, binary, eventually, output, repository};
+
+fn tracekeep(dir: &Path, args: &[&str]) -> Command {
+    let mut command = binary("tracekeep");
+    command.current_dir(dir).args(args);
+    command
+}
+
+#[tokio::test]
+async fn the_demo_shows_each_kind_of_turn_and_the_total_on_one_screen() {
+    let dir = tempfile::tempdir().unwrap();
+    let shown = output(Command::new(repository().join("examples/demo.sh")).arg(dir.path().join("it's <data> & more")))
+        .await
+        .unwrap();
+    for expected in [
+        "kept: high_risk",
+        "kept: truncated",
+        "facts only",
+        "Total: 3 traces, 5 calls",
+        "$0.001155",
+        "charge [CARD] for",
+        "[PHONE]",
+    ] {
+        assert!(shown.contains(expected), "{expected} is not in:\n{shown}");
+    }
+    assert!(!shown.contains("4111") && !shown.contains("buyer@") && !shown.contains("When are you open"));
+    assert!(shown.lines().count() <= 40, "{shown}");
+}
+
+#[tokio::test]
+async fn agents_can_share_a_data_folder_and_outlive_each_other() {
+    let (upstream, dir) = (Upstream::standin(), tempfile::tempdir().unwrap());
+    let dir = dir.path();
+    let agent = |name: &str| {
+        let script = format!(
+            "import json, os, time, urllib.request as http
+print('ready=yes', flush=True)
+while not os.path.exists('{name}.go'): time.sleep(0.02)
+body = json.dumps(dict(model='self-hosted', max_tokens=1, messages=[dict(role='user', content='\\x1b[2J')]))
+http.urlopen(http.Request('http://{}/v1/chat/completions', body.encode(), {{'content-type': 'application/json'}})).read()",
+            upstream.plain
+        );
+        Process::spawn(&mut tracekeep(dir, &["run", "--agent", name, "--", "python", "-c", &script]), dir.join(name))
+    };
+    let list = async || {
+        serde_json::from_str::<Value>(&output(&mut tracekeep(dir, &["traces", "--json"])).await.unwrap()).unwrap()
+    };
+    // The first runs the store, and ends before the second has made its call.
+    let mut first = agent("first");
+    first.logged("ready").await;
+    let mut second = agent("second");
+    second.logged("ready").await;
+    for (name, process) in [("first", &mut first), ("second", &mut second)] {
+        fs::write(dir.join(format!("{name}.go")), "").unwrap();
+        assert!(process.wait().await.success(), "{}", process.log());
+    }
+    let list = list().await;
+    assert_eq!((&list["totals"]["traces"], &list["totals"]["unpriced_calls"]), (&json!(2), &json!(2)));
+
+    let id = list["traces"][0]["trace_id"].as_str().unwrap();
+    let tree = output(&mut tracekeep(dir, &["trace", &id[..10].to_uppercase()])).await.unwrap();
+    assert!(
+        tree.contains("default/second") && tree.contains("unpriced") && tree.contains("user: \\u{1b}[2J"),
+        "{tree}"
+    );
+    assert!(output(&mut tracekeep(dir, &["trace", &"0".repeat(32)])).await.unwrap_err().contains("no trace has an id"));
+}
+
+#[tokio::test]
+async fn run_ends_as_its_agent_does() {
+    let dir = tempfile::tempdir().unwrap();
+    let ended = tracekeep(dir.path(), &["run", "--", "sh", "-c", "exit 7"]).output().await.unwrap();
+    assert_eq!(ended.status.code(), Some(7));
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("no model or tool call was seen"));
+    assert!(
+        output(&mut tracekeep(dir.path(), &["run", "--", "no-such-agent"]))
+            .await
+            .unwrap_err()
+            .contains("cannot run no-such-agent")
+    );
+
+    let mut waiting = Process::spawn(
+        &mut tracekeep(dir.path(), &["run", "--", "sh", "-c", "echo ready=yes; exec sleep 600"]),
+        dir.path().join("log"),
+    );
+    waiting.logged("ready").await;
+    assert_eq!(waiting.signal(rustix::process::Signal::TERM).await.code(), Some(143));
+    assert!(
+        output(&mut tracekeep(dir.path(), &["traces", "--data-dir=elsewhere"]))
+            .await
+            .unwrap_err()
+            .contains("elsewhere holds no store")
+    );
+}
+
+#[tokio::test]
+async fn policy_check_reports_every_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let good = fs::read_to_string(repository().join("examples/checkout/policy.yaml")).unwrap();
+    fs::write(dir.path().join("good.yaml"), &good).unwrap();
+    fs::write(dir.path().join("bad.yaml"), good.replace("facts: 400d", "facts: 400")).unwrap();
+    assert!(
+        output(&mut tracekeep(dir.path(), &["policy", "check", "good.yaml"]))
+            .await
+            .unwrap()
+            .contains("\"checkout\" is valid")
+    );
+    let errors = output(&mut tracekeep(dir.path(), &["policy", "check", "bad.yaml", "good.yaml", "gone.yaml"]))
+        .await
+        .unwrap_err();
+    let [bad, gone] = errors.lines().collect::<Vec<_>>()[..] else { panic!("{errors}") };
+    assert!(bad.starts_with("bad.yaml: TracePolicy \"checkout\": spec.retention.facts: `400` has no unit; write 400d"));
+    assert!(gone.starts_with("cannot read gone.yaml"));
+}
+
+#[tokio::test]
+async fn an_engine_download_that_fails_its_digest_is_not_used() {
+    let (registry, dir) = (Upstream::start(Router::new().fallback("not the engine")), tempfile::tempdir().unwrap());
+    let dist = json!({"tarball": format!("http://{}/engine.tgz", registry.plain), "integrity": "sha512-other"});
+    let npm = dir.path().join("npm");
+    fs::write(&npm, format!("#!/bin/sh\necho '{dist}'\n")).unwrap();
+    fs::set_permissions(&npm, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut fetch = binary("tracekeep-store");
+    fetch.arg("fetch-engine").env("PATH", dir.path()).env("XDG_CACHE_HOME", dir.path()).env_remove("TRACEKEEP_ENGINE");
+    // While another test forks, a file that was just written cannot be run.
+    let error =
+        eventually("npm", async || output(&mut fetch).await.err().filter(|error| !error.contains("busy"))).await;
+    assert!(error.contains("the download is not the published package"), "{error}");
+    assert!(tracekeep_tests::files_under(dir.path()).iter().all(|file| !file.ends_with("libchdb.so")));
+}
+
+#[tokio::test]
+async fn the_crds_have_not_drifted_from_the_types() {
+    let generated = output(binary("tracekeep-operator").arg("crd")).await.unwrap();
+    for file in ["crds/tracepolicies.yaml", "charts/tracekeep/templates/crd-tracepolicies.yaml"] {
+        assert!(
+            fs::read_to_string(repository().join(file)).unwrap() == generated,
+            "{file} is out of date; run `make crds`"
+        );
+    }
+}

@@ -1,0 +1,97 @@
+//! Spans reach every destination, through outages and crashes.
+
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::routing::post;
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use prost::Message;
+use serde_json::json;
+use tokio::process::Command;
+use tracekeep_tests::{Process, Sidecar, Span, Upstream, eventually, parse_spans, repository};
+
+use crate::agent::{CHAT, answer, payment, payments_policy, question, turn};
+
+/// An OTLP/HTTP endpoint that needs a key, and answers with a status that the test sets.
+struct Collector {
+    server: Upstream,
+    status: Arc<AtomicU16>,
+    received: Arc<Mutex<String>>,
+}
+
+impl Collector {
+    fn start(status: u16) -> Self {
+        let (status, received) = (Arc::new(AtomicU16::new(status)), Arc::<Mutex<String>>::default());
+        let (answer, lines) = (status.clone(), received.clone());
+        let export = async move |headers: HeaderMap, body: Bytes| {
+            let status = if headers.get("x-key").is_some_and(|key| key == "a b") { answer.load(Relaxed) } else { 401 };
+            if status == 200 {
+                *lines.lock().unwrap() += &format!("{}\n", json!(ExportTraceServiceRequest::decode(body).unwrap()));
+            }
+            StatusCode::from_u16(status).unwrap()
+        };
+        Self { server: Upstream::start(Router::new().route("/v1/traces", post(export))), status, received }
+    }
+
+    async fn sidecar(&self, upstream: &Upstream, more: &[&str]) -> Sidecar {
+        let endpoint = format!("--otlp-endpoint=http://{}", self.server.plain);
+        Sidecar::start_with(upstream, &payments_policy(), &[&[&*endpoint, "--otlp-headers=x-key=a%20b"], more].concat())
+            .await
+    }
+
+    fn spans(&self) -> Vec<Span> {
+        parse_spans(&self.received.lock().unwrap())
+    }
+}
+
+#[tokio::test]
+async fn a_dead_destination_blocks_no_other_and_gets_its_spans_once_after_a_crash() {
+    let (upstream, collector) = (Upstream::standin(), Collector::start(503));
+    let mut sidecar = collector.sidecar(&upstream, &["--otlp-file=spans.jsonl"]).await;
+    turn(&sidecar.client(), &mut payment("A-1")).await;
+    eventually("the file", async || sidecar.read("spans.jsonl").contains("invoke_agent").then_some(())).await;
+    sidecar.process.counted(r#"tracekeep_sidecar_export_failures_total{destination="otlp"}"#).await;
+
+    let ca = sidecar.read("state/ca.pem");
+    let sidecar = sidecar.crash_and_restart().await;
+    assert_eq!(sidecar.read("state/ca.pem"), ca);
+    collector.status.store(200, Relaxed);
+    sidecar.stop().await;
+    assert_eq!(collector.spans().len(), 5);
+    assert!(collector.spans().iter().any(|span| span.mentions("receipt to [EMAIL]")));
+}
+
+#[tokio::test]
+async fn a_rejected_batch_is_counted_and_does_not_block_the_rest() {
+    let (upstream, collector) = (Upstream::standin(), Collector::start(400));
+    let mut sidecar = collector.sidecar(&upstream, &["--otlp-kept-only"]).await;
+    let mut truncated = question("first");
+    truncated["max_tokens"] = json!(1);
+    answer(sidecar.client().post(CHAT).json(&truncated)).await;
+    sidecar.process.counted(r#"tracekeep_sidecar_dropped_total{what="evidence",reason="rejected"}"#).await;
+    collector.status.store(200, Relaxed);
+    turn(&sidecar.client(), &mut question("ordinary")).await;
+    turn(&sidecar.client(), &mut payment("A-1")).await;
+    sidecar.stop().await;
+    assert_eq!(collector.spans().iter().filter(|span| span["tracekeep.keep.reason"] == "high_risk").count(), 5);
+    assert!(collector.spans().iter().all(|span| !span["tracekeep.keep.reason"].is_null()));
+}
+
+#[tokio::test]
+async fn a_real_grpc_server_accepts_the_export_after_first_being_unavailable() {
+    let (upstream, dir) = (Upstream::standin(), tempfile::tempdir().unwrap());
+    let mut collector = Process::spawn(
+        Command::new("python").arg(repository().join("tests/sdks/grpc_collector.py")),
+        dir.path().join("log"),
+    );
+    let endpoint = format!("--otlp-endpoint=http://127.0.0.1:{}", collector.logged("port").await);
+    let sidecar = Sidecar::start_with(&upstream, &payments_policy(), &[&endpoint, "--otlp-protocol=grpc"]).await;
+    turn(&sidecar.client(), &mut payment("A-1")).await;
+    sidecar.stop().await;
+    let spans = parse_spans(collector.log().split_once('\n').unwrap().1);
+    assert_eq!(spans.len(), 5);
+    assert!(spans.iter().any(|span| span["gen_ai.tool.call.arguments"]["card"] == "[CARD]"));
+}
