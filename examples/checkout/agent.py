@@ -20,7 +20,9 @@ CHARGE_CARD: ChatCompletionFunctionToolParam = {
 
 def charge_card(arguments: str) -> str:
     headers = {"content-type": "application/json"}
-    with urllib.request.urlopen(urllib.request.Request(f"{PAYMENTS_URL}/v1/charges", arguments.encode(), headers)) as reply:
+    with urllib.request.urlopen(
+        urllib.request.Request(f"{PAYMENTS_URL}/v1/charges", arguments.encode(), headers)
+    ) as reply:
         return json.dumps(json.load(reply))
 
 
@@ -43,7 +45,9 @@ def ask(client: OpenAI, question: str, max_tokens: int = 200) -> str:
             messages += [
                 {
                     "role": "assistant",
-                    "tool_calls": [{"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}],
+                    "tool_calls": [
+                        {"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                    ],
                 },
                 {"role": "tool", "tool_call_id": call.id, "content": charge_card(arguments)},
             ]

@@ -1,11 +1,13 @@
 //! `tracekeep-store`.
 
+use std::io::{Write, stdout};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{exit_code, init_logging, stop_on_signal};
 use tracekeep_store::{Config, DataDir, Store, engine};
@@ -32,6 +34,8 @@ struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Print the file with which the CLI (--store) can read this running store
+    Access,
     /// Print the file with which a standalone sidecar (--store) can write to this running store
     Credential {
         #[arg(long)]
@@ -57,13 +61,20 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn run(args: Args) -> Result<()> {
     let data = DataDir::new(&args.data_dir);
+    let print = |access: Option<StoreAccess>| {
+        let access = access.with_context(|| format!("no store runs on {}", args.data_dir.display()))?;
+        writeln!(stdout(), "{}", serde_json::to_string_pretty(&access)?).context("cannot print")
+    };
     match args.command {
         Some(Command::FetchEngine) => println!("{}", engine::locate_or_fetch().await?.display()),
+        Some(Command::Access) => print(data.reader_access()?)?,
         Some(Command::Credential { namespace, workload }) => {
-            let sender = Identity { cluster: "local".into(), namespace, pod: workload.clone(), workload };
-            let access =
-                data.writer_access(sender)?.with_context(|| format!("no store runs on {}", args.data_dir.display()))?;
-            println!("{}", serde_json::to_string_pretty(&access)?);
+            print(data.writer_access(Identity {
+                cluster: "local".into(),
+                namespace,
+                pod: workload.clone(),
+                workload,
+            })?)?;
         }
         Some(Command::Engine { .. }) | None => {
             let config =

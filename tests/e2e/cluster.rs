@@ -6,7 +6,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority};
-use tracekeep_tests::{eventually, output, repository};
+use tracekeep_tests::{eventually, first_row, output, repository};
 
 pub(crate) const SYSTEM: &str = "tracekeep-e2e";
 /// The stand-ins' namespace, which has not opted in.
@@ -49,8 +49,7 @@ pub(crate) async fn namespace(name: &str, mut labels: Value) {
 
 /// The values of the first row, from the CLI in the store's pod.
 pub(crate) async fn row(sql: &str) -> Value {
-    let rows = store_cli(&["sql", "--json", sql]).await;
-    serde_json::from_str::<serde_json::Map<_, _>>(rows.lines().next().unwrap()).unwrap().into_values().collect()
+    first_row(&store_cli(&["sql", "--json", sql]).await)
 }
 
 pub(crate) async fn store_cli(args: &[&str]) -> String {

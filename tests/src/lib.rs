@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use process::{Process, binary, files_under, output, repository};
 pub use sidecar::{Finished, Sidecar, policy_file};
 pub use spans::{Span, parse_spans};
-pub use store::Store;
+pub use store::{Store, first_row};
 pub use upstream::{Upstream, read_head};
 
 /// Long enough for a busy machine; only a failing test waits it out.

@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tempfile::TempDir;
 use tokio::process::Command;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::query::{SQL_PATH, SqlFormat, SqlQuery};
+use tracekeep_service::tls::private_client;
 
 use crate::{Process, binary, output};
 
@@ -48,10 +50,22 @@ impl Store {
         command
     }
 
+    pub async fn reader(&self) -> StoreAccess {
+        let printed = output(binary("tracekeep-store").args(["access", "--data-dir"]).arg(self.dir.path())).await;
+        serde_json::from_str(&printed.unwrap()).unwrap()
+    }
+
     /// The values of the first row.
     pub async fn row(&self, sql: &str) -> Value {
-        let rows = output(&mut self.cli(&["sql", "--json", sql])).await.unwrap();
-        let first: serde_json::Map<_, _> = serde_json::from_str(rows.lines().next().unwrap()).unwrap();
-        first.into_values().collect()
+        let StoreAccess { url, ca, token } = self.reader().await;
+        let request = private_client(&ca).unwrap().build().unwrap().post(url + SQL_PATH).bearer_auth(token);
+        let response = request.json(&SqlQuery { sql: sql.into(), format: SqlFormat::JsonLines }).send().await;
+        first_row(&response.unwrap().text().await.unwrap())
     }
+}
+
+/// The values of the first of several JSON objects, one a line.
+pub fn first_row(lines: &str) -> Value {
+    let first = serde_json::from_str::<Map<_, _>>(lines.lines().next().unwrap_or_default());
+    first.unwrap_or_else(|_| panic!("no rows: {lines}")).into_values().collect()
 }

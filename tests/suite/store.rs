@@ -82,9 +82,7 @@ async fn a_batch_counts_once_and_a_reference_never_outruns_its_message() {
 async fn only_a_credential_writes_and_only_the_token_reads_and_sql_cannot_write() {
     let (mut store, stranger) = tokio::join!(Store::start(), Store::start());
     let (credential_file, writer) = store.credential("shop").await;
-    let reader: StoreAccess =
-        serde_json::from_slice(&fs::read(store.dir.path().join("store/access.json")).unwrap()).unwrap();
-    for token in [String::new(), reader.token, stranger.credential("shop").await.1.token] {
+    for token in [String::new(), store.reader().await.token, stranger.credential("shop").await.1.token] {
         assert_eq!(send(&StoreAccess { token, ..writer.clone() }, &batch(1, "1")).await, Err(StatusCode::UNAUTHORIZED));
     }
     for read in [&["traces"][..], &["trace", "07"], &["sql", "SELECT 1"]] {

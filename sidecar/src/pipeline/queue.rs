@@ -12,9 +12,11 @@ use tracekeep_policy::EffectivePolicy;
 
 use crate::metrics::Metrics;
 
-/// Bodies are given up first, so that an overloaded sidecar still counts its calls.
-const ROOM_FOR_BODIES: usize = 80 << 20;
-const ROOM_FOR_CALLS: usize = ROOM_FOR_BODIES + (32 << 20);
+/// Requests are given up first and replies next, so that an overloaded sidecar still counts its
+/// calls, and for as long as possible with their real usage.
+const ROOM_FOR_REQUESTS: usize = 80 << 20;
+const ROOM_FOR_REPLIES: usize = ROOM_FOR_REQUESTS + (32 << 20);
+const ROOM_FOR_CALLS: usize = ROOM_FOR_REPLIES + (16 << 20);
 /// Roughly what a call takes without its bodies.
 const TICKET_BYTES: usize = 2048;
 
@@ -95,11 +97,19 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    /// Takes room for a body of this size. If there is none, the caller must let go of the body.
-    pub(crate) fn cover(&mut self, body_bytes: usize) -> bool {
-        let covered = self.lease.resize(TICKET_BYTES + body_bytes, ROOM_FOR_BODIES);
+    /// Takes room for a request of this size. If there is none, the caller must let go of it.
+    pub(crate) fn cover_request(&mut self, bytes: usize) -> bool {
+        self.cover(bytes, ROOM_FOR_REQUESTS)
+    }
+
+    pub(crate) fn cover_reply(&mut self, bytes: usize) -> bool {
+        self.cover(bytes, ROOM_FOR_REPLIES)
+    }
+
+    fn cover(&mut self, bytes: usize, room: usize) -> bool {
+        let covered = self.lease.resize(TICKET_BYTES + bytes, room);
         if !covered {
-            self.lease.resize(TICKET_BYTES, ROOM_FOR_BODIES);
+            self.lease.resize(TICKET_BYTES, room);
         }
         covered
     }
@@ -139,14 +149,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_queue_gives_up_bodies_before_calls() {
+    fn a_full_queue_gives_up_requests_then_replies_then_calls() {
         let (queue, _events) = Queue::new(Metrics::new().0.into());
-        let mut large = queue.ticket().unwrap();
-        assert!(large.cover(ROOM_FOR_BODIES - TICKET_BYTES));
-        let mut next = queue.ticket().unwrap();
-        assert!(!next.cover(1));
+        let (mut large, mut next) = (queue.ticket().unwrap(), queue.ticket().unwrap());
+        assert!(large.cover_request(ROOM_FOR_REQUESTS - 2 * TICKET_BYTES));
+        assert!(!next.cover_request(1) && next.cover_reply(1) && !next.cover_reply(ROOM_FOR_REPLIES));
         drop(large);
-        assert!(next.cover(1));
+        assert!(next.cover_request(1));
         let tickets: Vec<_> = std::iter::from_fn(|| queue.ticket()).collect();
         assert_eq!(tickets.len(), ROOM_FOR_CALLS / TICKET_BYTES - 2);
     }

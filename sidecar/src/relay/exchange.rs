@@ -67,7 +67,7 @@ impl Exchange {
             if catch_unwind(AssertUnwindSafe(|| request.copy.push(bytes))).is_err() {
                 request.copy.abandon(Unreadable::Panicked);
             }
-            if !request.ticket.cover(request.copy.held()) {
+            if !request.ticket.cover_request(request.copy.held()) {
                 request.copy.abandon(Unreadable::Overloaded);
             }
         }
@@ -99,7 +99,7 @@ impl Exchange {
         }
         if reader.has_ended() {
             state.end(Ending::Complete);
-        } else if !ended.ticket.cover(reader.held()) {
+        } else if !ended.ticket.cover_reply(reader.held()) {
             ended.reader = Err(Unreadable::Overloaded);
         }
     }
