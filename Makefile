@@ -47,7 +47,7 @@ lint: $(VENV)/tests.installed tests/node_modules
 
 # Helm never upgrades what is in a chart's crds/ folder, so the chart has the CRD as a template.
 crds: build
-	tracekeep-operator crd | tee crds/tracepolicies.yaml >charts/tracekeep/templates/crd-tracepolicies.yaml
+	tracekeep-operator crd | tee crds/tracekeep.yaml >charts/tracekeep/templates/crds.yaml
 
 $(VENV)/%.installed: %/requirements.txt examples/requirements.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,6 @@
 //! `tracekeep`: runs an agent under a sidecar and a store on one machine, and reads a store.
 
+mod agent;
 mod client;
 mod local_store;
 mod policy;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use tracekeep_policy::{EffectivePolicy, Manifest};
 use tracekeep_sidecar::read_policy_file;
 
 #[derive(clap::Subcommand)]
@@ -18,11 +19,11 @@ pub(crate) fn run(Command::Check { files }: &Command) -> ExitCode {
     let mut code = ExitCode::SUCCESS;
     for file in files {
         match read_policy_file(file) {
-            Ok(policies) => {
-                for policy in policies {
-                    let (name, effective) =
-                        (policy.name.clone(), tracekeep_policy::EffectivePolicy::from(vec![policy]));
-                    println!("{}: TracePolicy {name:?} is valid (hash {})", file.display(), effective.hash());
+            Ok(manifests) => {
+                for manifest in manifests {
+                    let hash = matches!(manifest, Manifest::Policy(_))
+                        .then(|| format!(" (hash {})", EffectivePolicy::from_iter([manifest.clone()]).hash()));
+                    println!("{}: {} is valid{}", file.display(), manifest.title(), hash.unwrap_or_default());
                 }
             }
             Err(error) => {

@@ -1,25 +1,21 @@
-//! `tracekeep run`: an agent as a child process, pointed at a sidecar by its environment.
+//! `tracekeep run`: a store, a sidecar and an agent, started in that order and stopped in reverse.
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{IsTerminal, stdin};
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::process::ExitStatusExt;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::Command;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, read_policies};
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, read_manifests};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::pod::{BUNDLE_FILE, NO_PROXY_VARIABLES, NODE_PROXY_VARIABLE, PROXY_VARIABLES, TRUST_VARIABLES};
-use tracekeep_service::files::{self, DirLock, Readers};
+use tracekeep_protocol::pod::{NO_PROXY_VARIABLES, PROXY_VARIABLES, TRUST_VARIABLES};
+use tracekeep_service::files::DirLock;
 use tracekeep_sidecar::{Config, ExportArgs, PolicySource, Sidecar, UpstreamArgs, read_policy_file};
 use tracekeep_store::DataDir;
 
+use crate::agent;
 use crate::local_store::with_store;
 
 #[derive(clap::Args)]
@@ -33,6 +29,9 @@ pub(crate) struct Args {
     /// The agent's name on its traces [default: from the command]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// The agent's version on its traces
+    #[arg(long, value_name = "VERSION")]
+    agent_version: Option<String>,
     #[command(flatten)]
     upstream: UpstreamArgs,
     #[command(flatten)]
@@ -44,12 +43,14 @@ pub(crate) struct Args {
 
 /// Exits as the agent did.
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let policies = match &args.policy {
+    let manifests = match &args.policy {
         Some(path) => read_policy_file(path)?,
-        None => read_policies(&format!("{{apiVersion: {API_VERSION}, kind: {KIND}, metadata: {{name: default}}}}"))?,
+        None => read_manifests(&format!("{{apiVersion: {API_VERSION}, kind: {KIND}, metadata: {{name: default}}}}"))?,
     };
+    let policy = EffectivePolicy::from_iter(manifests);
     let agent = args.agent.unwrap_or_else(|| agent_name(&args.command));
-    let namespace = policies
+    let namespace = policy
+        .policies()
         .iter()
         .map(|policy| &policy.namespace)
         .find(|name| !name.is_empty())
@@ -72,16 +73,18 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
                 admin: None,
                 trust_dir: state_dir.clone(),
                 state_dir: state_dir.clone(),
-                source: PolicySource::Fixed { policy: EffectivePolicy::from(policies), store: Some(store) },
+                source: PolicySource::Fixed { policy, store: Some(store) },
                 agent,
+                agent_version: args.agent_version,
+                otlp_listen: vec![(Ipv4Addr::LOCALHOST, 0).into()],
                 resource: Vec::new(),
                 upstream: inherit_network(args.upstream),
                 export: args.export,
             })?;
-            let (address, stop) = (sidecar.address()?, CancellationToken::new());
+            let (address, otlp, stop) = (sidecar.address()?, sidecar.otlp_addresses()?[0], CancellationToken::new());
             let agent = async {
                 let _stop = stop.clone().drop_guard();
-                run_agent(&args.command, address, &state_dir).await
+                agent::run(&args.command, address, otlp, &state_dir).await
             };
             let (served, code) = tokio::join!(sidecar.run(stop.clone()), agent);
             if served? == 0 && code.is_ok() {
@@ -128,30 +131,4 @@ fn inherit_network(mut upstream: UpstreamArgs) -> UpstreamArgs {
     bundles.dedup();
     upstream.upstream_ca.extend(bundles);
     upstream
-}
-
-async fn run_agent(command: &[OsString], proxy: SocketAddr, state_dir: &Path) -> Result<ExitCode> {
-    let (bundle, preload) = (state_dir.join(BUNDLE_FILE), state_dir.join("node-proxy.cjs"));
-    files::write(&preload, include_str!("node-proxy.cjs"), Readers::Owner)?;
-    let node_options = format!("--require {preload:?} {}", env::var("NODE_OPTIONS").unwrap_or_default());
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut agent = Command::new(&command[0]);
-    agent.args(&command[1..]).env(NODE_PROXY_VARIABLE, "1").env("NODE_OPTIONS", node_options);
-    agent
-        .envs(PROXY_VARIABLES.map(|name| (name, format!("http://{proxy}"))))
-        .envs(TRUST_VARIABLES.map(|name| (name, &bundle)));
-    // A model on this machine is traced too; the sidecar honours the exceptions upstream.
-    NO_PROXY_VARIABLES.iter().for_each(|name| _ = agent.env_remove(name));
-    let mut agent = agent.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
-    let pid = agent.id().and_then(|id| Pid::from_raw(id as i32)).context("the agent has no process id")?;
-    let forward = |signal| _ = kill_process(pid, signal);
-    let status = loop {
-        tokio::select! {
-            status = agent.wait() => break status?,
-            _ = terminate.recv() => forward(Signal::TERM),
-            // A terminal has sent its Ctrl-C to the agent already, and a second would cut its clean-up short.
-            _ = interrupt.recv(), if !stdin().is_terminal() => forward(Signal::INT),
-        }
-    };
-    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
 }

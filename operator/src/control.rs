@@ -117,14 +117,11 @@ async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::
     let (mut serial, mut sent) = (0, None::<Vec<Version>>);
     loop {
         let labels = index.labels_of(namespace, &peer.uid);
-        let policies = index.policies_for(namespace, labels.as_ref().unwrap_or(&peer.labels));
-        let versions = policies.iter().map(|policy| (policy.uid.clone(), policy.generation)).collect();
+        let policy = index.policy_for(namespace, labels.as_ref().unwrap_or(&peer.labels));
+        let versions = policy.versions();
         if sent.as_ref() != Some(&versions) {
             (serial, sent) = (serial + 1, Some(versions));
-            updates
-                .send(control::line(&Update { serial, policy: policies.into(), store: store.clone() }))
-                .await
-                .ok()?;
+            updates.send(control::line(&Update { serial, policy, store: store.clone() })).await.ok()?;
             operator.metrics.updates.inc();
         }
         tokio::select! {

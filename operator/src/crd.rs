@@ -1,52 +1,57 @@
-//! The TracePolicy CRD, generated from the policy types.
+//! The CRDs, generated from the policy types.
 
 use anyhow::Result;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
-use tracekeep_policy::{GROUP, KIND, TracePolicySpec, TracePolicyStatus, VERSION, schema_of};
+use tracekeep_policy::{
+    GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, TracePolicySpec, TracePolicyStatus, VERSION, schema_of,
+};
 
-const PLURAL: &str = "tracepolicies";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
-pub(crate) fn resource() -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, KIND), PLURAL)
+pub(crate) fn policies() -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, KIND), "tracepolicies")
+}
+
+pub(crate) fn price_lists() -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, PRICE_LIST_KIND), "pricelists")
 }
 
 pub(crate) fn yaml() -> Result<String> {
-    let mut spec = schema_of::<TracePolicySpec>();
-    let description = spec["description"].clone();
+    let mut policy = definition(&policies(), "Namespaced", schema_of::<TracePolicySpec>());
+    policy["spec"]["names"]["shortNames"] = json!(["tp"]);
+    let version = &mut policy["spec"]["versions"][0];
+    version["schema"]["openAPIV3Schema"]["properties"]["status"] = schema_of::<TracePolicyStatus>();
+    version["subresources"] = json!({"status": {}});
+    version["additionalPrinterColumns"] = json!([
+        {"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Accepted\")].status"},
+        {"name": "Enforcing", "type": "integer", "jsonPath": ".status.enforcingPods"},
+        {"name": "Pods", "type": "integer", "jsonPath": ".status.selectedPods"},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    ]);
+    let prices = definition(&price_lists(), "Cluster", schema_of::<PriceListSpec>());
+    Ok(format!(
+        "# Generated from crates/policy by `make crds`.\n{}",
+        serde_saphyr::to_string_multiple(&[policy, prices])?
+    ))
+}
+
+fn definition(ApiResource { kind, plural, .. }: &ApiResource, scope: &str, mut spec: Value) -> Value {
     keep_unknown_fields(&mut spec);
-    let condition = |kind: &str| json!({"name": kind, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"{kind}\")].status")});
-    let crd = json!({
+    let schema =
+        json!({"type": "object", "description": spec["description"], PRESERVE: true, "properties": {"spec": spec}});
+    json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        // Deleting a CRD deletes every policy, so `helm uninstall` leaves it.
-        "metadata": {"name": format!("{PLURAL}.{GROUP}"), "annotations": {"helm.sh/resource-policy": "keep"}},
+        // Deleting a CRD deletes every object of its kind, so `helm uninstall` leaves it.
+        "metadata": {"name": format!("{plural}.{GROUP}"), "annotations": {"helm.sh/resource-policy": "keep"}},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.to_lowercase(), "shortNames": ["tp"], "categories": ["tracekeep"]},
-            "versions": [{
-                "name": VERSION,
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "additionalPrinterColumns": [
-                    condition("Accepted"),
-                    {"name": "Enforcing", "type": "integer", "jsonPath": ".status.enforcingPods"},
-                    {"name": "Pods", "type": "integer", "jsonPath": ".status.selectedPods"},
-                    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-                ],
-                "schema": {"openAPIV3Schema": {
-                    "type": "object",
-                    "description": description,
-                    PRESERVE: true,
-                    "properties": {"spec": spec, "status": schema_of::<TracePolicyStatus>()},
-                }},
-            }],
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural, "singular": kind.to_lowercase(), "categories": ["tracekeep"]},
+            "versions": [{"name": VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
         },
-    });
-    Ok(format!("# Generated from crates/policy by `make crds`.\n{}", serde_saphyr::to_string(&crd)?))
+    })
 }
 
 /// The API server would drop a mistyped field, or refuse it without a hint. Kept, it reaches the

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{Notify, watch};
-use tracekeep_policy::{Labels, Policy, Problems, TracePolicyStatus};
+use tracekeep_policy::{EffectivePolicy, Labels, Policy, PriceList, Problems, TracePolicyStatus};
 
 /// One generation of one policy: its uid and the generation's number.
 pub(crate) type Version = (String, i64);
@@ -50,13 +50,16 @@ pub(crate) struct Index {
     /// The namespaces whose statuses may be out of date.
     stale: Mutex<BTreeSet<String>>,
     became_stale: Notify,
-    synced: watch::Sender<bool>,
+    /// By uid.
+    price_lists: Mutex<HashMap<String, PriceList>>,
+    /// Whether the policies, and the price lists, have been listed.
+    synced: watch::Sender<[bool; 2]>,
 }
 
 impl Index {
-    /// Waits until every policy has been listed.
+    /// Waits until every policy and price list has been listed.
     pub(crate) async fn synced(&self) {
-        _ = self.synced.subscribe().wait_for(|&synced| synced).await;
+        _ = self.synced.subscribe().wait_for(|&synced| synced == [true; 2]).await;
     }
 
     pub(crate) fn set_policy(&self, namespace: &str, name: &str, observed: Observed) {
@@ -96,7 +99,17 @@ impl Index {
         self.edit_all(|namespace| {
             namespace.policies.extract_if(.., |_, entry| !listed.contains(&entry.observed.uid)).count() > 0
         });
-        self.synced.send_replace(true);
+        self.synced.send_modify(|[policies, _]| *policies = true);
+    }
+
+    pub(crate) fn edit_price_lists(&self, change: impl FnOnce(&mut HashMap<String, PriceList>)) {
+        change(&mut lock(&self.price_lists));
+        self.edit_all(|_| true);
+    }
+
+    pub(crate) fn retain_price_lists(&self, listed: &HashSet<String>) {
+        self.edit_price_lists(|lists| lists.retain(|uid, _| listed.contains(uid)));
+        self.synced.send_modify(|[_, price_lists]| *price_lists = true);
     }
 
     pub(crate) fn retain_pods(&self, listed: &HashSet<String>) {
@@ -123,10 +136,17 @@ impl Index {
         lock(&self.namespaces).get(namespace)?.pods.get(pod_uid).cloned()
     }
 
-    pub(crate) fn policies_for(&self, namespace: &str, labels: &Labels) -> Vec<Policy> {
-        let namespaces = lock(&self.namespaces);
-        let entries = namespaces.get(namespace).into_iter().flat_map(|namespace| namespace.policies.values());
-        entries.filter_map(|entry| entry.last_good.as_ref()).filter(|policy| policy.selects(labels)).cloned().collect()
+    pub(crate) fn policy_for(&self, namespace: &str, labels: &Labels) -> EffectivePolicy {
+        let policies = {
+            let namespaces = lock(&self.namespaces);
+            let entries = namespaces.get(namespace).into_iter().flat_map(|namespace| namespace.policies.values());
+            entries
+                .filter_map(|entry| entry.last_good.as_ref())
+                .filter(|policy| policy.selects(labels))
+                .cloned()
+                .collect()
+        };
+        EffectivePolicy::new(policies, lock(&self.price_lists).values().cloned().collect())
     }
 
     pub(crate) fn standings(&self, namespace: &str) -> Vec<Standing> {
@@ -190,14 +210,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use tracekeep_policy::{API_VERSION, KIND, check_manifest};
+    use tracekeep_policy::{API_VERSION, KIND, check_policy};
 
     use super::*;
 
     fn apply(index: &Index, generation: i64, spec: &Value) {
         let metadata = json!({"name": "p", "uid": "u", "generation": generation});
         let checked =
-            check_manifest(&mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}));
+            check_policy(&mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}));
         index.set_policy(
             "shop",
             "p",
@@ -224,7 +244,7 @@ mod tests {
         assert_eq!(counts(&index), (0, 2));
         index.retain_pods(&HashSet::from(["1".into()]));
         assert_eq!(counts(&index), (0, 1));
-        assert!(index.policies_for("bank", &app("a")).is_empty());
+        assert!(index.policy_for("bank", &app("a")).policies().is_empty());
     }
 
     #[test]
@@ -232,7 +252,7 @@ mod tests {
         let index = Index::default();
         apply(&index, 1, &json!({}));
         apply(&index, 2, &json!({"samplng": {}}));
-        assert_eq!(index.policies_for("shop", &app("a"))[0].generation, 1);
+        assert_eq!(index.policy_for("shop", &app("a")).policies()[0].generation, 1);
         assert!(index.standings("shop")[0].problems.is_some());
     }
 

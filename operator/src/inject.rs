@@ -69,10 +69,10 @@ pub(crate) enum Refusal {
 /// Returns warnings for whoever creates the pod.
 pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<String>, Refusal> {
     let capture = Capture::choose(pod, injection.namespace, injection.settings.capture)?;
-    let policy = json!(injection.policy).to_string();
-    if policy.len() > MAX_POLICY_BYTES {
-        return Err(Refusal::PolicyTooLarge);
-    }
+    // Long price lists can wait for the operator's stream.
+    let without_prices = EffectivePolicy::new(injection.policy.policies().to_vec(), Vec::new());
+    let mut forms = [injection.policy, &without_prices].into_iter().map(|policy| json!(policy).to_string());
+    let policy = forms.find(|json| json.len() <= MAX_POLICY_BYTES).ok_or(Refusal::PolicyTooLarge)?;
     let mut earlier = Vec::new();
     for kind in CONTAINER_LISTS {
         earlier

@@ -50,7 +50,7 @@ enum Command {
         #[arg(long, value_name = "ADDR", default_value = "[::]:8080")]
         admin_listen: SocketAddr,
     },
-    /// Print the CustomResourceDefinition
+    /// Print the CustomResourceDefinitions
     Crd,
 }
 
@@ -109,6 +109,7 @@ async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketA
         serve(bind(admin_listen)?, None, admin::router(registry, readiness.clone()), stop.clone()),
     );
     tasks.spawn("the watch on policies", watch::policies(operator.clone()));
+    tasks.spawn("the watch on price lists", watch::price_lists(operator.clone()));
     tasks.spawn("the watch on pods", watch::pods(operator.clone()));
     tasks.spawn("the webhooks' CA bundle", keys::keep_bundle_current(operator.clone()));
     tasks.spawn("the status writer", status::write_changes(operator.clone()));

@@ -26,7 +26,7 @@ pub(crate) async fn write_changes(operator: Arc<Operator>) -> Result<()> {
     tokio::time::sleep(RECONNECT_TIME).await;
     loop {
         for namespace in operator.index.take_stale().await {
-            let api = Api::<DynamicObject>::namespaced_with(operator.client.clone(), &namespace, &crd::resource());
+            let api = Api::<DynamicObject>::namespaced_with(operator.client.clone(), &namespace, &crd::policies());
             for standing in operator.index.standings(&namespace) {
                 let status = status(&standing, Timestamp::now());
                 if status == standing.written {

@@ -10,23 +10,38 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
-use serde_json::json;
-use tracekeep_policy::{API_VERSION, KIND, check_manifest};
+use serde_json::{Value, json};
+use tracekeep_policy::{API_VERSION, KIND, PRICE_LIST_KIND, check_policy, check_price_list};
 
 use crate::index::{Index, Observed};
 use crate::inject::INJECTED_LABEL;
 use crate::{Operator, crd};
 
-/// Policies are read untyped: one that failed to deserialise would stall a typed watch.
+/// Our objects are read untyped: one that failed to deserialise would stall a typed watch.
+fn manifest(kind: &str, object: &DynamicObject) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": object.metadata, "spec": object.data["spec"]})
+}
+
+pub(crate) async fn price_lists(operator: Arc<Operator>) -> Result<()> {
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::price_lists());
+    let apply =
+        |index: &Index, _: &str, list: &DynamicObject| match check_price_list(&mut manifest(PRICE_LIST_KIND, list)) {
+            Ok(list) => index.edit_price_lists(|lists| _ = lists.insert(list.uid.clone(), list)),
+            Err(problems) => tracing::warn!("any earlier version stays in force: {problems}"),
+        };
+    let delete = |index: &Index, _: &str, list: &DynamicObject| {
+        index.edit_price_lists(|lists| _ = lists.remove(&list.uid().unwrap_or_default()))
+    };
+    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, Index::retain_price_lists).await
+}
+
 pub(crate) async fn policies(operator: Arc<Operator>) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource());
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::policies());
     let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
-        let mut manifest =
-            json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": policy.metadata, "spec": policy.data["spec"]});
         let observed = Observed {
             uid: policy.uid().unwrap_or_default(),
             generation: policy.metadata.generation.unwrap_or(1),
-            checked: check_manifest(&mut manifest),
+            checked: check_policy(&mut manifest(KIND, policy)),
             status: serde_json::from_value(policy.data["status"].clone()).unwrap_or_default(),
         };
         index.set_policy(namespace, &policy.name_any(), observed);

@@ -53,7 +53,7 @@ async fn pods(State(operator): State<Arc<Operator>>, Json(review): Review) -> Re
         let injection = Injection {
             settings: &config.sidecar,
             namespace: &namespace.metadata,
-            policy: &operator.index.policies_for(name, &labels).into(),
+            policy: &operator.index.policy_for(name, &labels),
             operator_url: &format!("https://{}", config.host_of(&config.operator)),
             operator_ca: operator.keys.ca(),
             cluster: &config.cluster,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use tokio::sync::watch;
-use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Policy, read_policies};
+use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Manifest, read_manifests};
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::pod::env;
 use tracekeep_service::files::{self, FileError};
@@ -30,6 +30,9 @@ pub struct Config {
     pub trust_dir: PathBuf,
     pub source: PolicySource,
     pub agent: String,
+    pub agent_version: Option<String>,
+    /// Where the agent's own spans are received.
+    pub otlp_listen: Vec<SocketAddr>,
     /// More attributes for OTLP's resource.
     pub resource: Vec<(String, String)>,
     pub upstream: UpstreamArgs,
@@ -102,6 +105,9 @@ pub struct ExportArgs {
     /// Give OTLP destinations only the turns that are kept
     #[arg(long, env = "TRACEKEEP_OTLP_KEPT_ONLY")]
     pub otlp_kept_only: bool,
+    /// With no store to give one, the secret for pseudonyms and hashes. Without it they match only within one sidecar
+    #[arg(long, value_name = "SECRET", env = "TRACEKEEP_PSEUDONYM_SECRET", hide_env_values = true)]
+    pub pseudonym_secret: Option<String>,
     /// The most that each destination's spool may take on disk
     #[arg(long, value_name = "MIB", env = "TRACEKEEP_SPOOL_MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
     pub spool_mib: u32,
@@ -134,10 +140,10 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
         .ok_or("write it as http://HOST:PORT or https://HOST")
 }
 
-/// Every policy in a file. The error has a line for each fault, each naming the file.
-pub fn read_policy_file(path: &Path) -> Result<Vec<Policy>> {
+/// Every policy and price list in a file. The error has a line for each fault, each naming the file.
+pub fn read_policy_file(path: &Path) -> Result<Vec<Manifest>> {
     let mut text = String::new();
     let limited = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text));
     limited.map_err(FileError::on("read", path))?;
-    read_policies(&text).map_err(|problems| anyhow!(problems.in_file(path.display())))
+    read_manifests(&text).map_err(|problems| anyhow!(problems.in_file(path.display())))
 }

@@ -8,9 +8,10 @@ mod sender;
 mod spool;
 mod store;
 
+pub(crate) use self::otlp::{GRPC_PATH as OTLP_GRPC_PATH, HTTP_PATH as OTLP_HTTP_PATH};
 pub(crate) use self::otlp::{OtlpClient, OtlpFile};
 pub(crate) use self::otlp::{OtlpEndpoint, OtlpProtocol};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::sender::{Destination, send_all};
 pub(crate) use self::spool::Spool;
-pub(crate) use self::store::StoreClient;
+pub(crate) use self::store::{StoreClient, fetch_key, kept_key};

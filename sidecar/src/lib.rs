@@ -13,6 +13,7 @@ mod control;
 mod export;
 mod metrics;
 mod pipeline;
+mod receiver;
 pub mod redirect;
 mod relay;
 mod sidecar;

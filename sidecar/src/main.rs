@@ -38,6 +38,12 @@ struct Args {
     /// The agent's name on spans
     #[arg(long, value_name = "NAME", default_value = "agent")]
     agent: String,
+    /// The agent's version on spans
+    #[arg(long, value_name = "VERSION")]
+    agent_version: Option<String>,
+    /// Receive the agent's own spans here, over OTLP/HTTP and gRPC; may repeat
+    #[arg(long, value_name = "ADDR")]
+    otlp_listen: Vec<SocketAddr>,
     /// An attribute for OTLP's resource; may repeat
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     resource: Vec<(String, String)>,
@@ -93,8 +99,13 @@ impl Args {
                 has_store: !self.no_store,
             });
         }
-        let policy =
-            self.policy.as_deref().map(read_policy_file).transpose()?.map(EffectivePolicy::from).unwrap_or_default();
+        let policy = self
+            .policy
+            .as_deref()
+            .map(read_policy_file)
+            .transpose()?
+            .map(EffectivePolicy::from_iter)
+            .unwrap_or_default();
         let access = |path: &PathBuf| -> Result<StoreAccess> {
             serde_json::from_str(&files::read(path)?)
                 .with_context(|| format!("{} does not describe a store", path.display()))
@@ -124,10 +135,13 @@ async fn run(args: Args) -> Result<()> {
         trust_dir: args.trust_dir.unwrap_or_else(|| args.state_dir.clone()),
         state_dir: args.state_dir,
         agent: args.agent,
+        agent_version: args.agent_version,
+        otlp_listen: args.otlp_listen,
         resource: args.resource,
         upstream: args.upstream,
         export: args.export,
     })?;
+    sidecar.otlp_addresses()?.iter().for_each(|otlp| tracing::info!(%otlp, "receiving spans"));
     tracing::info!(address = %sidecar.address()?, "listening");
     let calls = sidecar.run(stop).await?;
     tracing::info!(calls, "stopped");

@@ -8,6 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tracekeep_genai::{Operation, Outcome, Spent, Unreadable};
 use tracekeep_service::admin::{Counters, register};
 
 /// Further hosts are counted together, since a crawling agent would make a series for each.
@@ -17,11 +18,11 @@ type HostCounters<const N: usize> = Family<[(&'static str, String); N], Counter>
 
 #[derive(Debug)]
 pub(crate) struct Metrics {
-    pub(crate) calls: Counters<2>,
-    pub(crate) tokens: Counters<1>,
-    pub(crate) cost: Counter<f64, AtomicU64>,
-    pub(crate) unpriced: Counter,
-    pub(crate) unreadable: Counters<1>,
+    calls: Counters<2>,
+    tokens: Counters<1>,
+    cost: Counter<f64, AtomicU64>,
+    unpriced: Counter,
+    unreadable: Counters<1>,
     pub(crate) kept: Counters<1>,
     pub(crate) redactions: Counters<1>,
     pub(crate) held_bytes: Gauge,
@@ -58,6 +59,27 @@ impl Metrics {
             hosts: Mutex::default(),
         };
         (metrics, registry)
+    }
+
+    pub(crate) fn count_call(
+        &self,
+        operation: Operation,
+        outcome: Outcome,
+        unreadable: Option<Unreadable>,
+        spent: Option<&Spent>,
+    ) {
+        self.calls.get_or_create(&[("operation", operation.name()), ("outcome", outcome.name())]).inc();
+        if let Some(why) = unreadable {
+            self.unreadable.get_or_create(&[("reason", why.name())]).inc();
+        }
+        let Some(Spent { usage, cost }) = spent else { return };
+        for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
+            self.tokens.get_or_create(&[("direction", direction)]).inc_by(tokens.unwrap_or(0));
+        }
+        match cost {
+            Some(cost) => _ = self.cost.inc_by(cost.amount.dollars()),
+            None => _ = self.unpriced.inc(),
+        }
     }
 
     pub(crate) fn dropped(&self, what: &'static str, reason: &'static str) {

@@ -3,11 +3,14 @@
 //! Everything below this file is pure. It takes the time as an argument and hands its output to a
 //! [`Sink`]; only [`run`] reads the clock and waits.
 
+mod caller;
 mod documents;
 mod history;
 mod links;
 mod meter;
 mod queue;
+mod rules;
+mod seen;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -23,8 +26,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tracekeep_genai::RequestHead;
 use tracekeep_policy::Call;
+use tracekeep_protocol::ingest::NamespaceKey;
 
-pub(crate) use self::queue::{Began, Ended, Event, Queue, Ticket};
+pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket};
 pub(crate) use self::sink::{KeptText, Scanned, Sink};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;
@@ -36,9 +40,20 @@ const GATHER: Duration = Duration::from_millis(4);
 /// How often output goes to the spool, and so the most that a kill can lose of finished calls.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
+const KEY_WAIT: Duration = Duration::from_secs(5);
+
 /// Blocks until the relay has gone and every turn is decided and spooled. Returns how many calls it saw.
-pub(crate) fn run(events: &Receiver<Event>, settings: Settings, outbox: Outbox, metrics: &Arc<Metrics>) -> u64 {
+pub(crate) fn run(
+    events: &Receiver<Event>,
+    keys: &Receiver<NamespaceKey>,
+    settings: Settings,
+    outbox: Outbox,
+    metrics: &Arc<Metrics>,
+) -> u64 {
     tracekeep_genai::load_prices();
+    // Calls wait in the queue meanwhile. A pseudonym under the sidecar's own key matches no other pod's.
+    let fetched = (settings.key.version == 0).then(|| keys.recv_timeout(KEY_WAIT).ok()).flatten();
+    let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
     let mut tracer = Tracer::new(settings, outbox, metrics.clone());
     let (mut flushed, mut calls) = (Instant::now(), 0);
     loop {
@@ -49,7 +64,7 @@ pub(crate) fn run(events: &Receiver<Event>, settings: Settings, outbox: Outbox, 
                 std::thread::sleep(GATHER);
                 let due = flushed + FLUSH_INTERVAL;
                 for event in std::iter::once(first).chain(events.try_iter()) {
-                    calls += u64::from(matches!(event, Event::Began(..)));
+                    calls += u64::from(matches!(event, Event::Began(..) | Event::Received(..)));
                     if catch_unwind(AssertUnwindSafe(|| tracer.handle(event))).is_err() {
                         metrics.dropped("call", "panicked");
                     }
@@ -60,6 +75,7 @@ pub(crate) fn run(events: &Receiver<Event>, settings: Settings, outbox: Outbox, 
             }
         }
         if flushed.elapsed() >= FLUSH_INTERVAL {
+            keys.try_iter().for_each(|key| tracer.use_key(key));
             tracer.tick(SystemTime::now());
             tracer.sink().flush();
             flushed = Instant::now();
@@ -67,6 +83,12 @@ pub(crate) fn run(events: &Receiver<Event>, settings: Settings, outbox: Outbox, 
     }
     tracer.finish().close();
     calls
+}
+
+fn random_id<const N: usize>() -> [u8; N] {
+    let mut id = [0; N];
+    fastrand::fill(&mut id);
+    id
 }
 
 /// What routes can see of a request before its body is read.

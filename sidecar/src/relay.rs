@@ -20,18 +20,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_service::accept;
+use tracekeep_service::{accept, serve};
 
 pub(crate) use self::dial::{Dialer, UpstreamProxy};
 pub(crate) use self::opener::Opener;
 use self::pool::Pool;
 use crate::metrics::Metrics;
 use crate::pipeline::Queue;
+use crate::receiver;
 
 /// How long calls in progress may take to finish at shutdown; within Kubernetes' usual 30 s of grace.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,8 +44,8 @@ pub(crate) struct Relay {
     dialer: Arc<Dialer>,
     pool: Pool,
     opener: Opener,
-    queue: Queue,
-    metrics: Arc<Metrics>,
+    pub(crate) queue: Queue,
+    pub(crate) metrics: Arc<Metrics>,
     /// Whether the kernel redirects connections here, besides clients that come as to a proxy.
     redirected: bool,
     requests: TaskTracker,
@@ -71,12 +73,17 @@ impl Relay {
         }
     }
 
-    fn policy(&self) -> Arc<EffectivePolicy> {
+    pub(crate) fn policy(&self) -> Arc<EffectivePolicy> {
         self.policy.borrow().clone()
     }
 
     /// Blocks until `stop`. Calls that outlast the drain are recorded as aborted.
-    pub(crate) fn run(self, listeners: Vec<std::net::TcpListener>, stop: &CancellationToken) -> Result<()> {
+    pub(crate) fn run(
+        self,
+        listeners: Vec<std::net::TcpListener>,
+        otlp: Vec<std::net::TcpListener>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let relay = Arc::new(self);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
@@ -86,7 +93,10 @@ impl Relay {
                     tokio::spawn(connection::accepted(relay.clone(), accept(&listener).await));
                 }
             });
-            stop.run_until_cancelled(futures::future::join_all(accepting)).await;
+            let otlp = otlp.into_iter().map(TcpListener::from_std).collect::<Result<Vec<_>, _>>()?;
+            let receiving =
+                otlp.into_iter().map(|listener| serve(listener, None, receiver::router(relay.clone()), stop.clone()));
+            tokio::join!(stop.run_until_cancelled(join_all(accepting)), join_all(receiving));
             relay.requests.close();
             _ = tokio::time::timeout(DRAIN_TIMEOUT, relay.requests.wait()).await;
             // The last bytes of the last response may still be on their way into the socket.

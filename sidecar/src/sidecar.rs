@@ -1,8 +1,9 @@
 //! Puts the parts together, and takes them down in order: relay, pipeline, export.
 
 use std::net::{Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
@@ -12,13 +13,14 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::ingest::NamespaceKey;
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::files::DirLock;
 use tracekeep_service::tls::Roots;
 use tracekeep_service::{Supervisor, bind, serve};
 
 use crate::control::{Follower, last_good_policy};
-use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, send_all};
+use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, fetch_key, kept_key, send_all};
 use crate::metrics::Metrics;
 use crate::pipeline::{self, Event, Queue};
 use crate::relay::{Dialer, Opener, Relay};
@@ -29,6 +31,9 @@ type StoreWatch = watch::Receiver<Option<StoreAccess>>;
 /// A sidecar that listens, with its CA files written, but does not yet serve.
 pub struct Sidecar {
     listeners: Vec<TcpListener>,
+    otlp: Vec<TcpListener>,
+    /// The store to ask for the namespace's key, and the folder to keep it in.
+    key_source: Option<(StoreWatch, PathBuf)>,
     relay: Relay,
     events: Receiver<Event>,
     settings: pipeline::Settings,
@@ -46,16 +51,25 @@ impl Sidecar {
         let (metrics, registry) = Metrics::new();
         let metrics = Arc::new(metrics);
         let roots = config.upstream.roots()?;
-        let dialer = Dialer::new(&roots, config.upstream.proxy()?);
+        let otlp =
+            config.otlp_listen.iter().map(|&address| Ok(bind(address)?.into_std()?)).collect::<Result<Vec<_>>>()?;
+        let own_ports = otlp.iter().map(|listener| Ok(listener.local_addr()?.port())).collect::<Result<_>>()?;
+        let dialer = Dialer::new(&roots, config.upstream.proxy()?, own_ports);
         let authority = trust::establish(&config.state_dir, &config.trust_dir, &roots)?;
+        let own_key = || {
+            NamespaceKey::derive(0, &config.export.pseudonym_secret.clone().unwrap_or_else(|| authority.to_pem()), "")
+        };
         let settings = pipeline::Settings {
             agent: config.agent.clone(),
+            agent_version: config.agent_version.clone(),
             hold_bytes: (config.export.hold_mib as usize) << 20,
-            key: blake3::derive_key("tracekeep pseudonyms", authority.to_pem().as_bytes()),
+            key: kept_key(&config.state_dir).unwrap_or_else(own_key),
+            receives: !otlp.is_empty(),
         };
         let (policy, store, follower) = follow(config, &metrics);
         let mut exports =
             Exports { senders: Vec::new(), finishing: CancellationToken::new(), metrics: metrics.clone() };
+        let key_source = store.clone().map(|store| (store, config.state_dir.clone()));
         let outbox = exports.open_all(config, store, &roots)?;
         let (queue, events) = Queue::new(metrics.clone());
         let relay = Relay::new(policy, dialer, Opener::new(authority), queue, metrics, config.redirected);
@@ -73,17 +87,22 @@ impl Sidecar {
         let readiness = Readiness::default();
         readiness.set(true);
         let admin = config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness)));
-        Ok(Self { listeners, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
+        Ok(Self { listeners, otlp, key_source, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
         Ok(self.listeners[0].local_addr()?)
     }
 
+    pub fn otlp_addresses(&self) -> Result<Vec<SocketAddr>> {
+        self.otlp.iter().map(|listener| Ok(listener.local_addr()?)).collect()
+    }
+
     /// Serves until `stop`; then lets calls finish, decides the open turns and empties the spools.
     /// Returns how many calls were traced.
     pub async fn run(self, stop: CancellationToken) -> Result<u64> {
-        let Self { listeners, relay, events, settings, exports, outbox, follower, admin, _lock } = self;
+        let Self { listeners, otlp, key_source, relay, events, settings, exports, outbox, follower, admin, _lock } =
+            self;
         let Exports { senders, finishing, metrics } = exports;
         let decided = finishing.clone().drop_guard();
         // The helpers outlive the stop: the last flush may still need a credential.
@@ -96,6 +115,15 @@ impl Sidecar {
             tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
             helpers.spawn("the admin port", serve(listener, None, router, exported.clone()));
         }
+        let (key_found, keys) = mpsc::channel();
+        if let Some((store, state_dir)) = key_source {
+            helpers.spawn("fetching the key", async move {
+                _ = key_found.send(fetch_key(StoreClient::new(store), &state_dir).await);
+                std::future::pending().await
+            });
+        } else {
+            drop(key_found);
+        }
         helpers.spawn("export", async move {
             tokio::join!(join_all(senders), finishing.cancelled());
             exported.cancel();
@@ -104,11 +132,14 @@ impl Sidecar {
 
         let mut tasks = Supervisor::new(stop.clone());
         tasks.spawn_graceful("a helper", helpers.wait());
-        tasks.spawn_graceful("the relay", async move { spawn_blocking(move || relay.run(listeners, &stop)).await? });
+        tasks.spawn_graceful(
+            "the relay",
+            async move { spawn_blocking(move || relay.run(listeners, otlp, &stop)).await? },
+        );
         let (report, calls) = oneshot::channel();
         tasks.spawn_graceful("the pipeline", async move {
             let _decided = decided;
-            _ = report.send(spawn_blocking(move || pipeline::run(&events, settings, outbox, &metrics)).await?);
+            _ = report.send(spawn_blocking(move || pipeline::run(&events, &keys, settings, outbox, &metrics)).await?);
             Ok(())
         });
         tasks.wait().await?;

@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     string_lists Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
     integers Map(LowCardinality(String), Int64) CODEC(ZSTD),
     floats Map(LowCardinality(String), Float64) CODEC(ZSTD),
+    float_lists Map(LowCardinality(String), Array(Float64)) CODEC(ZSTD),
     booleans Map(LowCardinality(String), Bool) CODEC(ZSTD),
     expires_at DateTime('UTC') CODEC(Delta, ZSTD),
     INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1

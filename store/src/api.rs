@@ -15,13 +15,14 @@ use axum::{Json, Router};
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
-use tracekeep_protocol::credential::Verifier;
-use tracekeep_protocol::ingest::{self, Ack, Batch, MAX_BATCH_BYTES};
+use tracekeep_protocol::credential::{Identity, Verifier};
+use tracekeep_protocol::ingest::{self, Ack, Batch, MAX_BATCH_BYTES, NamespaceKey};
 use tracekeep_protocol::query::{SQL_PATH, SqlFormat, SqlQuery, TRACES_PATH, Trace, TraceFilter, TraceList};
 use tracekeep_service::bearer_token;
 
 use self::error::ApiError;
 use crate::database::Database;
+use crate::identity::Secrets;
 use crate::metrics::Metrics;
 use crate::query;
 
@@ -34,31 +35,42 @@ const INGEST_TIMEOUT: Duration = Duration::from_secs(50);
 struct Api {
     database: Database,
     verifier: Verifier,
-    reader_token: String,
+    secrets: Secrets,
     metrics: Metrics,
     ingest_room: Semaphore,
 }
 
+impl Api {
+    fn sender(&self, headers: &HeaderMap) -> Result<Identity, ApiError> {
+        Ok(self.verifier.verify(bearer_token(headers).ok_or(ApiError::NoToken)?, SystemTime::now())?)
+    }
+}
+
 type Shared = State<Arc<Api>>;
 
-pub(crate) fn router(database: Database, verifier: Verifier, reader_token: String, metrics: Metrics) -> Router {
-    let api = Arc::new(Api { database, verifier, reader_token, metrics, ingest_room: Semaphore::new(INGEST_ROOM) });
+pub(crate) fn router(database: Database, verifier: Verifier, secrets: Secrets, metrics: Metrics) -> Router {
+    let api = Arc::new(Api { database, verifier, secrets, metrics, ingest_room: Semaphore::new(INGEST_ROOM) });
     Router::new()
         .route(TRACES_PATH, get(traces))
         .route(&format!("{TRACES_PATH}/{{id}}"), get(trace))
         .route(SQL_PATH, post(sql))
         .route_layer(middleware::from_fn_with_state(api.clone(), readers_only))
         .route(ingest::PATH, post(ingest))
+        .route(ingest::KEY_PATH, get(key))
         .with_state(api)
 }
 
 async fn readers_only(State(api): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
     let given = bearer_token(request.headers()).ok_or(ApiError::NoToken)?;
-    if given.as_bytes().ct_eq(api.reader_token.as_bytes()).into() {
+    if given.as_bytes().ct_eq(api.secrets.reader_token.as_bytes()).into() {
         Ok(next.run(request).await)
     } else {
         Err(ApiError::WrongToken)
     }
+}
+
+async fn key(State(api): Shared, headers: HeaderMap) -> Result<Json<NamespaceKey>, ApiError> {
+    Ok(Json(NamespaceKey::derive(1, &api.secrets.pseudonyms, &api.sender(&headers)?.namespace)))
 }
 
 async fn ingest(State(api): Shared, headers: HeaderMap, body: Body) -> Result<Json<Ack>, ApiError> {
@@ -76,7 +88,7 @@ async fn ingest(State(api): Shared, headers: HeaderMap, body: Body) -> Result<Js
 }
 
 async fn write(api: &Api, headers: &HeaderMap, body: Body) -> Result<Ack, ApiError> {
-    let sender = api.verifier.verify(bearer_token(headers).ok_or(ApiError::NoToken)?, SystemTime::now())?;
+    let sender = api.sender(headers)?;
     let size = axum::body::HttpBody::size_hint(&body).exact().map_or(MAX_BATCH_BYTES, |size| size as usize);
     if size > MAX_BATCH_BYTES {
         return Err(ingest::DecodeError::TooLarge.into());

@@ -2,6 +2,7 @@
 
 use clickhouse::error::Result;
 use clickhouse::{Client, Compression, RowOwned, RowWrite};
+use tokio::sync::Mutex;
 
 pub(crate) const NAME: &str = "tracekeep";
 pub(crate) const WRITER: &str = "store";
@@ -9,12 +10,13 @@ pub(crate) const WRITER: &str = "store";
 pub(crate) const READER: &str = "reader";
 pub(crate) const VIEWS: [&str; 4] = ["spans", "kept_spans", "messages", "sidecar_runs"];
 
-#[derive(Clone)]
 pub(crate) struct Database {
     /// With no database chosen, since at first there is none.
     pub(crate) server: Client,
     pub(crate) store: Client,
     pub(crate) reader: Client,
+    /// Held from looking a background response up until it is written.
+    pub(crate) background_turn: Mutex<()>,
 }
 
 impl Database {
@@ -30,7 +32,12 @@ impl Database {
             .with_setting("async_insert", "1")
             .with_setting("wait_for_async_insert", "1")
             .with_setting("output_format_json_quote_64bit_integers", "0");
-        Self { server, store, reader: client(READER, reader_password).with_database(NAME) }
+        Self {
+            server,
+            store,
+            reader: client(READER, reader_password).with_database(NAME),
+            background_turn: Mutex::default(),
+        }
     }
 
     pub(crate) async fn ping(&self) -> Result<()> {

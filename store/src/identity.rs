@@ -32,6 +32,12 @@ impl StoreIdentity {
     }
 }
 
+pub(crate) struct Secrets {
+    pub(crate) reader_token: String,
+    /// From which each namespace's key is derived.
+    pub(crate) pseudonyms: String,
+}
+
 /// A data folder. Whoever can read it can read the store.
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
@@ -70,8 +76,9 @@ impl DataDir {
         _ = std::fs::remove_file(self.0.join(ACCESS_FILE));
     }
 
-    pub(crate) fn reader_token(&self) -> Result<String> {
-        files::secret(&self.0.join("reader.token"), || Ok(random_token()))
+    pub(crate) fn secrets(&self) -> Result<Secrets> {
+        let secret = |name: &str| files::secret(&self.0.join(name), || Ok(random_token()));
+        Ok(Secrets { reader_token: secret("reader.token")?, pseudonyms: secret("pseudonyms.1.key")? })
     }
 
     /// Outside a cluster the store is its own authority.

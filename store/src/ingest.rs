@@ -1,13 +1,13 @@
 //! Writes one batch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::ingest::{Ack, Batch, MessageId};
 
 use crate::database::Database;
 use crate::metrics::Metrics;
-use crate::rows::{InvalidBatch, Rows};
+use crate::rows::{InvalidBatch, Rows, SpanRow};
 
 /// Keeps a query under ClickHouse's limit of 256 KiB.
 pub(crate) const IDS_PER_QUERY: usize = 4000;
@@ -27,10 +27,14 @@ pub(crate) async fn write(
     batch: Batch,
 ) -> Result<Ack, IngestError> {
     let wanted = not_yet_stored(database, sender, batch.needs()).await?;
-    let rows = Rows::new(sender, batch, wanted)?;
+    let mut rows = Rows::new(sender, batch, wanted)?;
     if !rows.missing.is_empty() {
         return Ok(Ack { missing: rows.missing });
     }
+    // Two pods may report one response at the same moment.
+    let has_background = rows.spans.iter().any(|span| span.background().is_some());
+    let _alone = if has_background { Some(database.background_turn.lock().await) } else { None };
+    drop_counted_responses(database, sender, &mut rows.spans).await?;
     // Messages go in before what refers to them, and the batch is recorded only when it is whole.
     let text = async {
         database.insert("message_rows", &rows.messages).await?;
@@ -44,6 +48,30 @@ pub(crate) async fn write(
         metrics.rows.get_or_create(&[("table", table)]).inc_by(count as u64);
     }
     Ok(Ack::default())
+}
+
+async fn drop_counted_responses(
+    database: &Database,
+    sender: &Identity,
+    spans: &mut Vec<SpanRow>,
+) -> clickhouse::error::Result<()> {
+    const LOOKUP: &str = "SELECT span_id FROM span_rows WHERE cluster = ? AND namespace = ? AND span_id IN ?
+        AND start_time > fromUnixTimestamp64Micro(?) - INTERVAL 1 HOUR";
+    let background: Vec<_> = spans.iter().filter_map(SpanRow::background).collect();
+    let mut counted = HashSet::new();
+    for some in background.chunks(IDS_PER_QUERY) {
+        let (ids, starts): (Vec<_>, Vec<_>) = some.iter().copied().unzip();
+        let query = database
+            .store
+            .query(LOOKUP)
+            .bind(&sender.cluster)
+            .bind(&sender.namespace)
+            .bind(ids)
+            .bind(starts.into_iter().min());
+        counted.extend(query.fetch_all::<String>().await?);
+    }
+    spans.retain(|span| span.background().is_none_or(|(id, _)| !counted.contains(id)));
+    Ok(())
 }
 
 /// Those of `needs` that the sender's namespace has no copy of, or none that lives long enough.

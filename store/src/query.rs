@@ -42,7 +42,7 @@ const SPANS: &str = "
     SELECT span_id, parent_span_id, name, toUnixTimestamp64Micro(start_time) AS start, start + duration_us AS end,
            outcome, route, input_tokens, output_tokens, cost_nanos AS cost, content, cluster, namespace,
            operation, provider, request_model, response_model, conversation_id,
-           strings, string_lists, integers, floats, booleans
+           strings, string_lists, integers, floats, float_lists, booleans
     FROM (SELECT * FROM span_rows FINAL WHERE trace_id = ? AND expires_at > now()) AS facts
     LEFT JOIN (SELECT cluster, namespace, span_id, content FROM kept_span_rows FINAL WHERE trace_id = ? AND expires_at > now()) AS kept
     USING (cluster, namespace, span_id)

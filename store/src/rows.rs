@@ -46,6 +46,7 @@ pub(crate) struct SpanRow {
     string_lists: Vec<(String, Vec<String>)>,
     integers: Vec<(String, i64)>,
     floats: Vec<(String, f64)>,
+    float_lists: Vec<(String, Vec<f64>)>,
     booleans: Vec<(String, bool)>,
     expires_at: u32,
 }
@@ -162,9 +163,15 @@ impl SpanRow {
         Ok(row)
     }
 
+    /// The id and start of a span that carries a background response's usage. Every pod that fetches
+    /// the response gives its span the same id.
+    pub(crate) fn background(&self) -> Option<(&str, i64)> {
+        self.booleans.iter().any(|(key, _)| key == attr::USAGE_BACKGROUND).then_some((&self.span_id, self.start_time))
+    }
+
     /// Puts an attribute in its own column if it has one, and otherwise in the map for its type.
     fn set(&mut self, key: String, value: Value) {
-        self.is_call |= key == attr::HTTP_METHOD;
+        self.is_call |= key == attr::HTTP_METHOD || key == attr::REPORTED_CALL;
         match (&*key, value) {
             (attr::OPERATION, Value::StringValue(text)) => self.operation = text,
             (attr::OUTCOME, Value::StringValue(text)) => self.outcome = text,
@@ -183,11 +190,19 @@ impl SpanRow {
             (_, Value::DoubleValue(number)) => self.floats.push((key, number)),
             (_, Value::BoolValue(truth)) => self.booleans.push((key, truth)),
             (_, Value::ArrayValue(list)) => {
-                let texts = list
-                    .values
-                    .into_iter()
-                    .filter_map(|item| if let Value::StringValue(text) = item.value? { Some(text) } else { None });
-                self.string_lists.push((key, texts.collect()));
+                let (mut texts, mut numbers) = (Vec::new(), Vec::new());
+                for item in list.values.into_iter().filter_map(|item| item.value) {
+                    match item {
+                        Value::StringValue(text) => texts.push(text),
+                        Value::DoubleValue(number) => numbers.push(number),
+                        _ => {}
+                    }
+                }
+                if numbers.is_empty() {
+                    self.string_lists.push((key, texts))
+                } else {
+                    self.float_lists.push((key, numbers))
+                }
             }
             // Anything with structure is content, and a sidecar never sends it as a fact.
             _ => {}

@@ -53,8 +53,9 @@ impl Store {
         migrations::apply(&database).await?;
 
         let url = format!("https://127.0.0.1:{}", listener.local_addr()?.port());
-        let access = StoreAccess { url, ca: identity.ca, token: data.reader_token()? };
-        let router = api::router(database, identity.verifier, access.token.clone(), metrics);
+        let secrets = data.secrets()?;
+        let access = StoreAccess { url, ca: identity.ca, token: secrets.reader_token.clone() };
+        let router = api::router(database, identity.verifier, secrets, metrics);
         tasks.spawn_graceful(
             "the API",
             serve(listener, Some(tls::server_config(&identity.certified)?), router, stop.clone()),

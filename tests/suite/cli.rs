@@ -141,7 +141,7 @@ async fn an_engine_download_that_fails_its_digest_is_not_used() {
 #[tokio::test]
 async fn the_crds_have_not_drifted_from_the_types() {
     let generated = output(binary("tracekeep-operator").arg("crd")).await.unwrap();
-    for file in ["crds/tracepolicies.yaml", "charts/tracekeep/templates/crd-tracepolicies.yaml"] {
+    for file in ["crds/tracekeep.yaml", "charts/tracekeep/templates/crds.yaml"] {
         assert!(
             fs::read_to_string(repository().join(file)).unwrap() == generated,
             "{file} is out of date; run `make crds`"

@@ -15,7 +15,10 @@ webhooks:
   - name: policies.tracekeep.dev
     {{- include "tracekeep.webhook" (list . "/policies") | nindent 4 }}
     rules:
-      - {apiGroups: [tracekeep.dev], apiVersions: [v1alpha1], resources: [tracepolicies], operations: [CREATE, UPDATE]}
+      - apiGroups: [tracekeep.dev]
+        apiVersions: [v1alpha1]
+        resources: [tracepolicies, pricelists]
+        operations: [CREATE, UPDATE]
   {{- /* The API server calls only for pods that opted in, so only those wait on the operator. */}}
   {{- range $scope := list "namespace" "pod" }}
   {{- $byNamespace := eq $scope "namespace" }}

@@ -12,11 +12,18 @@ use super::{aligned, duration, inert, local_time, totals, verdict};
 const LINE_WIDTH: usize = 100;
 /// Deeper spans are drawn at this depth.
 const MAX_INDENT: usize = 120;
-const SLOTS: [(Slot, &str); 8] = [
+const SLOTS: [(Slot, &str); 15] = [
     (Slot::System, "system"),
     (Slot::Tools, "tools"),
     (Slot::Input, ""),
+    (Slot::Parameters, "parameters"),
     (Slot::Url, "url"),
+    (Slot::Resource, "resource"),
+    (Slot::Query, "query"),
+    (Slot::Filter, "filter"),
+    (Slot::Documents, "found"),
+    (Slot::Attributes, "attributes"),
+    (Slot::Events, "events"),
     (Slot::Arguments, "arguments"),
     (Slot::Output, ""),
     (Slot::Result, "result"),
@@ -46,7 +53,10 @@ pub(crate) fn tree(trace: &Trace, full: bool) -> String {
     let mut shown = HashSet::new();
     for (node, line) in nodes.iter().zip(aligned(&rows)) {
         text += &(line + "\n");
-        for (slot, label) in SLOTS.into_iter().filter(|(slot, _)| full || *slot != Slot::Tools) {
+        for (slot, label) in SLOTS
+            .into_iter()
+            .filter(|(slot, _)| full || !matches!(slot, Slot::Tools | Slot::Parameters | Slot::Attributes))
+        {
             let ids = node.span.content.get(slot.attribute()).into_iter().flatten();
             for document in ids
                 .filter(|id| shown.insert(*id) || !matches!(slot, Slot::Input | Slot::System | Slot::Tools))
@@ -105,6 +115,7 @@ fn row(Node { span, branch, .. }: &Node<'_>) -> Vec<String> {
         attribute(attr::ERROR_TYPE).map(str::to_owned),
         Some(format!("route {}", span.route)).filter(|_| !span.route.is_empty()),
         attribute(attr::LINK).filter(|link| *link == "ambiguous").map(str::to_owned),
+        attribute(attr::REPEATS).map(|_| "counted once".to_owned()),
         attribute(attr::UNREADABLE).map(|why| format!("unreadable: {why}")),
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");

@@ -4,7 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
-use crate::{Attributes, Format, Operation, Provider, Reply, RequestHead, Unreadable, Usage, Usd, Value, attr, price};
+use crate::price::OwnRates;
+use crate::{
+    Asked, Attributes, Cost, Format, Operation, Outcome, Pricing, Provider, Reply, RequestHead, Unreadable, Usage,
+    Value, attr, model_name,
+};
 
 /// How the HTTP exchange ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,46 +20,27 @@ pub enum Ending {
     Broken(&'static str),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    Ok,
-    ToolCall,
-    Truncated,
-    Refused,
-    Error,
-    Timeout,
-    Aborted,
+/// What a model call used, and what that cost.
+#[derive(Clone, Debug, Default)]
+pub struct Spent {
+    pub usage: Usage,
+    /// `None` for an unpriced model.
+    pub cost: Option<Cost>,
 }
 
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::ToolCall => "tool_call",
-            Self::Truncated => "truncated",
-            Self::Refused => "refused",
-            Self::Error => "error",
-            Self::Timeout => "timeout",
-            Self::Aborted => "aborted",
-        }
-    }
-
-    /// Whether the agent got no usable answer, and may well try again.
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::Error | Self::Timeout | Self::Aborted)
+impl Spent {
+    pub fn describe(&self, attributes: &mut Attributes) {
+        self.usage.describe(attributes);
+        self.cost.as_ref().inspect(|cost| cost.describe(attributes));
     }
 }
 
-/// One finished HTTP exchange.
+/// One finished call.
 #[derive(Debug)]
 pub struct CallRecord<'a> {
     pub format: &'static Format,
     pub head: &'a RequestHead,
-    pub operation: Operation,
-    pub model: Option<&'a str>,
-    pub stream: bool,
-    pub request_bytes: usize,
-    pub request_unreadable: Option<Unreadable>,
+    pub asked: &'a Asked,
     pub started: SystemTime,
     pub status: Option<StatusCode>,
     pub first_chunk: Option<Duration>,
@@ -70,12 +55,12 @@ impl CallRecord<'_> {
                 Outcome::Timeout
             }
             _ if self.error_type().is_some() => Outcome::Error,
-            (Ending::Aborted, _) => Outcome::Aborted,
-            _ => match self.reply.shortfall {
-                Some(shortfall) => shortfall,
-                None if self.reply.tool_names().next().is_some() => Outcome::ToolCall,
-                None => Outcome::Ok,
-            },
+            // Hanging up is the only way to end a subscription.
+            (Ending::Aborted, _) if self.asked.operation != Operation::Other || !self.reply.streamed => {
+                Outcome::Aborted
+            }
+            _ if self.asked.operation == Operation::FetchResponse => Outcome::Ok,
+            _ => self.reply.outcome(),
         }
     }
 
@@ -84,7 +69,7 @@ impl CallRecord<'_> {
         match (&self.reply.failure, self.ending) {
             (Some(failure), _) => Some(failure.kind.clone().map(Value::Text).or(by_status).unwrap_or("_OTHER".into())),
             (None, Ending::Broken(cause)) => Some(cause.into()),
-            (None, Ending::Complete) if by_status.is_none() && self.stopped_short() => Some("incomplete_stream".into()),
+            (None, Ending::Complete) if self.stopped_short() => Some("incomplete_stream".into()),
             (None, _) => by_status,
         }
     }
@@ -93,72 +78,107 @@ impl CallRecord<'_> {
     fn stopped_short(&self) -> bool {
         let succeeded = self.status.is_some_and(|status| status.is_success());
         let has_finish = self.reply.finish_reasons().any(|reason| reason.is_some());
-        self.stream && succeeded && !self.reply.ended && !has_finish && self.unreadable().is_none()
+        self.asked.stream && succeeded && !self.reply.ended && !has_finish && self.unreadable().is_none()
     }
 
     pub fn unreadable(&self) -> Option<Unreadable> {
-        self.request_unreadable.or(self.reply.unreadable)
+        self.asked.unreadable.or(self.reply.unreadable)
     }
 
-    /// The tokens that the call used, if a model worked on it. A call that the server refused, or
-    /// that never reached it, used none.
-    pub fn usage(&self) -> Option<Usage> {
-        let mut usage = self.reply.usage.clone();
+    /// Whether the provider goes on working, and the usage will come with a later fetch.
+    pub fn is_pending(&self) -> bool {
+        self.asked.background && self.reply.id.is_some() && !self.reply.ended
+    }
+
+    /// `None` unless a model worked on the call. One that the server refused, or that never reached
+    /// it, used nothing.
+    pub fn spent(&self, own: OwnRates<'_>) -> Option<Spent> {
+        let (asked, reply) = (self.asked, self.reply);
+        let mut usage = reply.usage.clone();
         let accepted = self.status.map_or(self.ending == Ending::Aborted, |status| status.is_success());
-        let worked = accepted && (self.reply.failure.is_none() || self.reply.output_bytes > 0);
-        if worked && self.operation.uses_model() {
-            let whole = self.ending == Ending::Complete && !self.stopped_short();
-            usage.estimate(self.request_bytes, self.reply.output_bytes, whole);
+        let worked = accepted && (reply.failure.is_none() || reply.output_bytes > 0) && !self.is_pending();
+        if worked && asked.operation.uses_model() && usage.rerank_searches.is_none() {
+            usage.estimate(asked.bytes, reply.output_bytes, self.ending == Ending::Complete && !self.stopped_short());
         }
-        (usage.input.is_some() || usage.output.is_some()).then_some(usage)
-    }
-
-    /// `None` for an unpriced model.
-    pub fn cost(&self, usage: &Usage) -> Option<Usd> {
-        let tier = self.reply.service_tier.as_deref();
-        let mut models = self.reply.model.as_deref().into_iter().chain(self.model);
-        usage
-            .reported_cost
-            .or_else(|| models.find_map(|model| price::cost(self.head, model, usage, tier, self.started)))
+        if !(asked.operation.uses_model() || asked.model.is_some())
+            || usage.input.or(usage.output).or(usage.rerank_searches).is_none()
+        {
+            return None;
+        }
+        let pricing = Pricing {
+            provider: Provider::at(&self.head.host),
+            endpoint: (&self.head.host, &self.head.path),
+            service_tier: reply.service_tier.as_deref(),
+            at: self.started,
+            own,
+        };
+        // Bedrock's price depends on the region in the requested id, which the model's own answer lacks.
+        let mut models: Vec<_> = reply.model.iter().chain(&asked.model).map(String::as_str).collect();
+        if self.format.maker == Some("aws.bedrock") {
+            models.reverse();
+        }
+        Some(Spent { cost: pricing.cost(&models, &usage), usage })
     }
 
     pub fn span_name(&self) -> String {
-        match self.model {
-            Some(model) => format!("{} {model}", self.operation.name()),
-            None if self.operation.uses_model() => self.operation.name().to_owned(),
-            None => format!("{} {}", self.head.method, self.head.host),
-        }
+        let Asked { name, operation, model, .. } = self.asked;
+        name.clone().unwrap_or_else(|| match (operation, model) {
+            (Operation::ExecuteTool | Operation::Other, _) => format!("{} {}", self.head.method, self.head.host),
+            (_, Some(model)) => format!("{} {model}", operation.name()),
+            (_, None) => operation.name().to_owned(),
+        })
     }
 
-    pub fn describe(&self, usage: Option<&Usage>, cost: Option<Usd>, attributes: &mut Attributes) {
-        let (reply, outcome) = (self.reply, self.outcome());
-        attributes.add(attr::OPERATION, self.operation.name());
+    /// The facts of the HTTP exchange.
+    pub fn describe_exchange(&self, attributes: &mut Attributes) {
         attributes.add(attr::HTTP_METHOD, self.head.method.to_string());
         attributes.add_some(attr::HTTP_STATUS, self.status.map(|status| status.as_u16()));
+        attributes.add_some(attr::RESEND_COUNT, self.head.resend_count().filter(|&count| count > 0));
+    }
+
+    /// The facts of the call, but for [`Spent`].
+    pub fn describe(&self, attributes: &mut Attributes) {
+        let (asked, reply) = (self.asked, self.reply);
+        attributes.add_some(attr::OPERATION, asked.operation.attribute());
         attributes.add(attr::SERVER_ADDRESS, Value::label(&self.head.host));
         attributes.add(attr::SERVER_PORT, self.head.port);
         attributes.add_some(attr::ERROR_TYPE, self.error_type());
         attributes.add_some(attr::UNREADABLE, self.unreadable().map(Unreadable::name));
-        if !self.operation.uses_model() {
-            return;
-        }
-        attributes
-            .add(attr::PROVIDER, Provider::at(&self.head.host).map_or(self.format.maker, |provider| provider.name));
-        attributes.add_some(attr::REQUEST_MODEL, self.model.map(str::to_owned));
-        attributes.add_some(attr::REQUEST_STREAM, self.stream.then_some(true));
+        attributes.append(&mut reply.attributes.clone());
+        attributes.add_some(
+            attr::PROVIDER,
+            Provider::at(&self.head.host).map(|provider| provider.name).or(self.format.maker),
+        );
+        attributes.add_some(attr::REQUEST_MODEL, asked.model.clone().filter(|model| !model.is_empty()));
+        attributes.add_some(attr::REQUEST_STREAM, asked.stream.then_some(true));
         attributes.add_some(attr::RESPONSE_ID, reply.id.clone());
         attributes.add_some(attr::RESPONSE_MODEL, reply.model.clone());
-        let missing = outcome.is_failure().then_some("error");
-        let reasons = reply.finish_reasons().filter_map(|reason| reason.or(missing));
-        attributes.add_some(attr::FINISH_REASONS, list(reasons));
-        attributes.add_some(attr::TOOL_CALLS, list(reply.tool_names()));
-        let first_chunk = self.first_chunk.filter(|_| self.stream);
-        attributes.add_some(attr::TIME_TO_FIRST_CHUNK, first_chunk.map(|wait| wait.as_secs_f64()));
-        usage.inspect(|usage| usage.describe(attributes));
-        attributes.add_some(attr::COST_USD, cost.map(Usd::dollars));
+        attributes.add_some(attr::SERVICE_TIER, reply.service_tier.clone());
+        if asked.operation.generates() {
+            self.describe_answer(attributes);
+        }
     }
-}
 
-fn list<'a>(items: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
-    Some(items.map(str::to_owned).collect::<Vec<_>>()).filter(|list| !list.is_empty())
+    fn describe_answer(&self, attributes: &mut Attributes) {
+        let (asked, reply, failed) = (self.asked, self.reply, self.outcome().is_failure());
+        let reasons = reply.finish_reasons().filter_map(|reason| reason.or(failed.then_some("error")));
+        attributes.add_list(attr::FINISH_REASONS, reasons.map(str::to_owned));
+        attributes.add_list(attr::TOOL_CALLS, reply.tool_calls().map(|(name, _)| name.to_owned()));
+        attributes.add_some(
+            attr::TIME_TO_FIRST_CHUNK,
+            self.first_chunk.filter(|_| asked.stream).map(|wait| wait.as_secs_f64()),
+        );
+        attributes.add_some(attr::ARGUMENTS_PARSED, reply.arguments_parse().filter(|_| !failed));
+        attributes
+            .add_some(attr::OUTPUT_PARSED, (asked.wants_json && !failed).then(|| reply.output_parses()).flatten());
+        // A deployment's name says nothing about its model.
+        let deployed = Provider::at(&self.head.host).is_some_and(|provider| provider.name.starts_with("azure"))
+            || self.head.path.contains("/endpoints/");
+        if let (Some(requested), Some(answered), false) = (&asked.model, &reply.model, deployed) {
+            attributes.set(
+                attr::FALLBACK,
+                model_name::differs(requested, answered) || attributes.get(attr::FALLBACK) == Some(&true.into()),
+            );
+        }
+    }
 }

@@ -1,10 +1,15 @@
 //! The text of a call, in the structure of the GenAI conventions.
 
+mod canonical;
+mod scrub;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tracekeep_redact::{Scrub, Scrubber};
+
+pub use self::canonical::json as canonical_json;
+use crate::json::Json;
 
 /// Where a document belongs on its span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,10 +18,19 @@ pub enum Slot {
     Tools,
     Input,
     Output,
+    Parameters,
     Url,
+    Resource,
+    Query,
+    Filter,
+    Documents,
     Arguments,
     Result,
     Error,
+    /// Those attributes of an agent's own span that are no facts, as one object.
+    Attributes,
+    /// The events of such a span.
+    Events,
 }
 
 impl Slot {
@@ -26,6 +40,13 @@ impl Slot {
             Self::Tools => "gen_ai.tool.definitions",
             Self::Input => "gen_ai.input.messages",
             Self::Output => "gen_ai.output.messages",
+            Self::Parameters => "tracekeep.request.parameters",
+            Self::Resource => "mcp.resource.uri",
+            Self::Query => "gen_ai.retrieval.query.text",
+            Self::Filter => "tracekeep.retrieval.filter",
+            Self::Documents => "gen_ai.retrieval.documents",
+            Self::Attributes => "tracekeep.reported.attributes",
+            Self::Events => "tracekeep.reported.events",
             Self::Url => "url.full",
             Self::Arguments => "gen_ai.tool.call.arguments",
             Self::Result => "gen_ai.tool.call.result",
@@ -40,7 +61,7 @@ impl Slot {
 }
 
 /// The unit in which text is redacted, sent and stored, each only once.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Document {
     Message(Message),
@@ -48,7 +69,7 @@ pub enum Document {
     Json(Value),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Message {
     pub role: Role,
     pub parts: Vec<Part>,
@@ -63,13 +84,17 @@ pub enum Role {
     Tool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
     Text {
         content: String,
     },
     Reasoning {
+        content: String,
+    },
+    /// Stands for the older history. Its text is empty where the provider encrypts it.
+    Compaction {
         content: String,
     },
     /// A tool that the agent must run.
@@ -109,7 +134,7 @@ impl Role {
     pub(crate) fn named(name: &str) -> Self {
         match name {
             "system" | "developer" => Self::System,
-            "assistant" | "model" => Self::Assistant,
+            "assistant" | "model" | "chatbot" | "ai" => Self::Assistant,
             "tool" | "function" => Self::Tool,
             _ => Self::User,
         }
@@ -125,6 +150,7 @@ impl Message {
                 match arguments.as_str().map(str::trim) {
                     Some("") => *arguments = json!({}),
                     Some(text) => _ = serde_json::from_str(text).map(|parsed| *arguments = parsed),
+                    None if arguments.is_null() => *arguments = json!({}),
                     None => {}
                 }
             }
@@ -154,6 +180,21 @@ impl Part {
         Self::Reasoning { content: text.to_owned() }
     }
 
+    pub(crate) fn call(id: &str, name: &str, arguments: Value) -> Self {
+        Self::ToolCall { id: id.to_owned(), name: name.to_owned(), arguments }
+    }
+
+    pub(crate) fn result(id: &str, response: Json<'_>, is_error: bool) -> Self {
+        Self::ToolCallResponse { id: id.to_owned(), response: response.to_value(), is_error }
+    }
+
+    pub(crate) fn other(json: Json<'_>) -> Self {
+        let mut content = json.to_value();
+        // The mark moves from call to call, and must not make one message look like two.
+        content.as_object_mut().map(|fields| fields.shift_remove("cache_control"));
+        Self::Other { content }
+    }
+
     pub(crate) fn blob(mime_type: &str, base64: &str) -> Self {
         Self::bytes(mime_type, STANDARD.decode(base64).as_deref().unwrap_or(base64.as_bytes()))
     }
@@ -179,7 +220,7 @@ impl Part {
         }
     }
 
-    fn text(&self) -> Option<&str> {
+    pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text { content } | Self::Reasoning { content } = self { Some(content) } else { None }
     }
 
@@ -190,61 +231,6 @@ impl Part {
                 name.len() + arguments.as_str().map_or_else(|| arguments.to_string().len(), str::len)
             }
             other => other.text().map_or(0, str::len),
-        }
-    }
-}
-
-/// Shorter runs of these characters are ids and hashes, which stay.
-const MIN_BASE64_BYTES: usize = 256;
-
-/// Replaces encoded data at any depth by its description: what it hides cannot be scanned.
-fn describe_blobs(value: &mut Value) {
-    let is_base64 = |text: &str| {
-        text.len() >= MIN_BASE64_BYTES
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_".contains(&byte))
-    };
-    match value {
-        Value::String(text) if text.starts_with("data:") && text.contains(";base64,") => {
-            *value = json!(Part::link(text))
-        }
-        Value::String(text) if is_base64(text) => *value = json!(Part::blob("application/octet-stream", text)),
-        Value::Array(items) => items.iter_mut().for_each(describe_blobs),
-        Value::Object(fields) => fields.values_mut().for_each(describe_blobs),
-        _ => {}
-    }
-}
-
-fn scrub_json(value: &mut Value, scrubber: &mut Scrubber<'_>) {
-    describe_blobs(value);
-    value.scrub(scrubber);
-}
-
-impl Scrub for Document {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        match self {
-            Self::Message(Message { role: _, parts }) | Self::Parts(parts) => parts.scrub(scrubber),
-            Self::Json(value) => scrub_json(value, scrubber),
-        }
-    }
-}
-
-// No pattern here uses `..`, so a new field does not compile until someone decides how to scan it.
-impl Scrub for Part {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        match self {
-            Self::Text { content } | Self::Reasoning { content } => content.scrub(scrubber),
-            Self::ToolCall { id, name, arguments } | Self::ServerToolCall { id, name, arguments } => {
-                id.scrub(scrubber);
-                name.scrub(scrubber);
-                scrub_json(arguments, scrubber);
-            }
-            Self::ToolCallResponse { id, response, is_error: _ } => {
-                id.scrub(scrubber);
-                scrub_json(response, scrubber);
-            }
-            Self::Blob { mime_type, size: _, hash: _ } => mime_type.scrub(scrubber),
-            Self::Uri { uri } => uri.scrub(scrubber),
-            Self::Other { content } => scrub_json(content, scrubber),
         }
     }
 }

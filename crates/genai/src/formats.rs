@@ -1,8 +1,19 @@
 //! One module for each wire format. To add one, write its module and list it in [`FORMATS`].
 
+mod a2a;
 mod anthropic;
+mod bedrock_converse;
+mod bedrock_invoke;
+mod cohere;
+mod embeddings;
+mod gemini;
 mod http_tool;
-mod openai_chat;
+mod mcp;
+mod ollama;
+pub(crate) mod openai_chat;
+mod openai_responses;
+mod provider_call;
+mod retrieval;
 
 pub use http_tool::HTTP_TOOL;
 pub(crate) use http_tool::opaque;
@@ -10,18 +21,47 @@ pub(crate) use http_tool::opaque;
 use crate::json::Json;
 use crate::{Operation, Provider, Reply, Request, RequestHead, Unreadable};
 
-const FORMATS: &[&Format] = &[&openai_chat::FORMAT, &anthropic::FORMAT];
+/// The first that recognises a request reads it.
+const FORMATS: &[&Format] = &[
+    &openai_chat::FORMAT,
+    &openai_responses::FORMAT,
+    &openai_responses::FETCH,
+    &anthropic::FORMAT,
+    &gemini::FORMAT,
+    &bedrock_converse::FORMAT,
+    &bedrock_invoke::FORMAT,
+    &ollama::FORMAT,
+    &cohere::FORMAT,
+    &embeddings::FORMAT,
+    &retrieval::FORMAT,
+    &a2a::FORMAT,
+    &mcp::FORMAT,
+    &provider_call::FORMAT,
+    &mcp::LISTENING,
+];
+
+/// Gives a response header's value, or an empty string.
+pub(crate) type Headers<'a> = &'a dyn Fn(&str) -> &'a str;
 
 /// How to read one API.
 #[derive(Debug)]
 pub struct Format {
     pub name: &'static str,
     /// The provider to record where the host is not a known one.
-    pub(crate) maker: &'static str,
+    pub(crate) maker: Option<&'static str>,
     /// What a call is taken for when its request cannot be read.
     pub operation: Operation,
+    /// Whether the call is only listened to, and gets a span only where a route names it.
+    pub overheard: bool,
+    /// Whether a later request can name one of its responses in place of the history.
+    pub stores_responses: bool,
+    /// Whether its streams can be JSON objects with no other framing.
+    pub(crate) streams_bare_json: bool,
+    /// Whether `read_event` wants the body of an HTTP error too.
+    pub(crate) reads_errors: bool,
     recognises: fn(&RequestHead, &[u8]) -> bool,
     read_request: for<'a> fn(&RequestHead, &'a [u8]) -> Result<Request<'a>, Unreadable>,
+    pub(crate) read_headers: fn(Headers<'_>, &mut Reply),
     pub(crate) read_event: fn(Event<'_>, &mut Reply),
 }
 
@@ -31,6 +71,8 @@ pub(crate) struct Event<'a> {
     /// Its type as the framing gives it; often empty.
     pub(crate) name: &'a str,
     pub(crate) data: Json<'a>,
+    /// Its size on the wire.
+    pub(crate) bytes: usize,
 }
 
 /// The format of a request, told by its path and body, so that a self-hosted model works on any host.
@@ -39,13 +81,32 @@ pub fn recognise(head: &RequestHead, body: &[u8]) -> Option<&'static Format> {
 }
 
 impl Format {
+    /// What a format does unless it says otherwise.
+    const USUAL: Self = Self {
+        name: "",
+        maker: None,
+        operation: Operation::Chat,
+        overheard: false,
+        stores_responses: false,
+        streams_bare_json: false,
+        reads_errors: false,
+        recognises: |_, _| false,
+        read_request: |_, _| Err(Unreadable::Malformed),
+        read_headers: |_, _| {},
+        read_event: |_, _| {},
+    };
+
     pub fn read_request<'a>(&self, head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
         (self.read_request)(head, body)
     }
 }
 
+/// Whether the body has this word in quotes, as a key or a value.
+fn mentions(body: &[u8], word: &str) -> bool {
+    memchr::memmem::find(body, format!("\"{word}\"").as_bytes()).is_some()
+}
+
 /// For a path that other services use too: on an unknown host, the body must have these keys.
 fn confirmed_by(keys: &[&str], head: &RequestHead, body: &[u8]) -> bool {
-    let has = |key: &&str| memchr::memmem::find(body, format!("\"{key}\"").as_bytes()).is_some();
-    Provider::at(&head.host).is_some() || keys.iter().all(has)
+    Provider::at(&head.host).is_some() || keys.iter().all(|key| mentions(body, key))
 }

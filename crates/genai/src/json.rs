@@ -14,6 +14,8 @@ pub(crate) fn with_json<T>(text: &str, read: impl FnOnce(Json<'_>) -> T) -> serd
 }
 
 impl<'a> Json<'a> {
+    pub(crate) const NULL: Self = Self(&NULL);
+
     pub(crate) fn get(self, key: &str) -> Self {
         Self(self.0.as_object().and_then(|fields| fields.get(key)).unwrap_or(&NULL))
     }
@@ -25,7 +27,7 @@ impl<'a> Json<'a> {
 
     /// The first of several paths that leads to a value.
     pub(crate) fn first(self, paths: &[&str]) -> Self {
-        paths.iter().find_map(|path| self.at(path).some()).unwrap_or(Self(&NULL))
+        paths.iter().find_map(|path| self.at(path).some()).unwrap_or(Self::NULL)
     }
 
     pub(crate) fn some(self) -> Option<Self> {
@@ -76,6 +78,10 @@ impl<'a> Json<'a> {
             single => std::slice::from_ref(single),
         };
         items.iter().map(Self)
+    }
+
+    pub(crate) fn fields(self) -> impl Iterator<Item = (&'a str, Self)> {
+        self.0.as_object().into_iter().flat_map(|fields| fields.iter()).map(|(key, value)| (key, Self(value)))
     }
 
     pub(crate) fn to_value(self) -> serde_json::Value {

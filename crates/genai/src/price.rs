@@ -1,10 +1,13 @@
-//! The cost of a call at the list price in force when it was made.
+//! The cost of a call, at the price in force when it was made.
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
-use genai_prices::{Calculator, PriceRequest, UsageKey};
+use genai_prices::{Calculator, PriceCalculation, PriceRequest, UsageKey};
 
-use crate::{Provider, RequestHead, Usage, Usd};
+use crate::{Attributes, Provider, Usage, Usd, Value, attr};
+
+const MILLION: u64 = 1_000_000;
 
 /// Only their makers run these, so behind a gateway they still cost the list price. An open model on
 /// an unknown host may well be self-hosted, and stays unpriced.
@@ -24,25 +27,120 @@ pub fn warm_up() {
     let _ = Calculator::bundled();
 }
 
-/// `None` for a model with no known price.
-pub(crate) fn cost(head: &RequestHead, model: &str, usage: &Usage, tier: Option<&str>, at: SystemTime) -> Option<Usd> {
-    let units = units(usage);
-    let url;
-    let request = match Provider::at(&head.host).map(|provider| provider.price_id).filter(|id| !id.is_empty()) {
-        Some(id) => PriceRequest::new(model, &units).with_provider_id(id),
-        None => match closed_model(model).filter(|_| Provider::at(&head.host).is_none()) {
-            Some((model, id)) => PriceRequest::new(model, &units).with_provider_id(id),
-            None => {
-                url = format!("https://{}{}", head.host, head.path);
+/// The price of a million tokens of each kind, in the order of [`buckets`].
+pub type Rates = [Option<Usd>; 5];
+const RATE_ATTRIBUTES: [&str; 5] =
+    [attr::RATE_INPUT, attr::RATE_OUTPUT, attr::RATE_CACHE_READ, attr::RATE_CACHE_WRITE, attr::RATE_CACHE_WRITE_1H];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cost {
+    pub amount: Usd,
+    /// `list`, `provider`, or the name of a PriceList.
+    source: Cow<'static, str>,
+    /// Those that the call used.
+    rates: Rates,
+}
+
+impl Cost {
+    pub(crate) fn describe(&self, attributes: &mut Attributes) {
+        attributes.add(attr::COST_USD, self.amount.dollars());
+        attributes.add(attr::COST_SOURCE, Value::Label(self.source.clone()));
+        RATE_ATTRIBUTES
+            .into_iter()
+            .zip(self.rates)
+            .for_each(|(name, rate)| attributes.add_some(name, rate.map(Usd::dollars)));
+    }
+}
+
+/// A model's negotiated rates, with the name of their list.
+pub type OwnRates<'a> = &'a dyn Fn(&str) -> Option<(String, Rates)>;
+
+/// What decides a price, besides the model and the tokens.
+pub struct Pricing<'a> {
+    pub provider: Option<&'static Provider>,
+    /// The server's host and path, by which the price data knows further providers.
+    pub endpoint: (&'a str, &'a str),
+    pub service_tier: Option<&'a str>,
+    pub at: SystemTime,
+    pub own: OwnRates<'a>,
+}
+
+impl Pricing<'_> {
+    /// Negotiated rates win, then what the provider says it charged, then the list price of the
+    /// first of `models` that has one. `None` for an unpriced model.
+    pub fn cost(&self, models: &[&str], usage: &Usage) -> Option<Cost> {
+        let negotiated =
+            models.iter().find_map(|model| (self.own)(model)).map(|(list, rates)| at_rates(list, rates, usage));
+        let reported =
+            || Some(Cost { amount: usage.reported_cost?, source: "provider".into(), rates: Rates::default() });
+        let mut cost =
+            negotiated.or_else(reported).or_else(|| models.iter().find_map(|model| self.listed(model, usage)))?;
+        for (model, side_call) in &usage.side_calls {
+            let models = model.as_deref().map_or(Cow::Borrowed(models), |model| vec![model].into());
+            cost.amount = cost.amount + self.cost(&models, side_call)?.amount;
+        }
+        Some(cost)
+    }
+
+    fn listed(&self, model: &str, usage: &Usage) -> Option<Cost> {
+        let counts = buckets(usage);
+        let extras = [
+            (UsageKey::WEB_SEARCHES, usage.web_searches),
+            (UsageKey::RERANK_SEARCHES, usage.rerank_searches),
+            (UsageKey::INPUT_AUDIO_TOKENS, usage.input_audio.min(Some(counts[0]))),
+            (UsageKey::OUTPUT_AUDIO_TOKENS, usage.output_audio.min(usage.output)),
+            (UsageKey::OUTPUT_IMAGE_TOKENS, usage.output_image.min(usage.output)),
+        ];
+        let whole = self.calculate(model, counts, &extras)?;
+        let input: u64 = counts.iter().sum::<u64>() - counts[1];
+        let per_million = |dollars: f64, tokens: u64| Usd::from_dollars(dollars * MILLION as f64 / tokens as f64);
+        // The price data does not show its rates. All of the input in one bucket gives that bucket's,
+        // in the same context tier.
+        let rate = |bucket: usize| match bucket {
+            _ if counts[bucket] == 0 => None,
+            1 => per_million(whole.output_price, counts[1]),
+            _ if counts[bucket] == input => per_million(whole.input_price, input),
+            _ => per_million(
+                self.calculate(model, std::array::from_fn(|other| if other == bucket { input } else { 0 }), &[])?
+                    .input_price,
+                input,
+            ),
+        };
+        let amount = Usd::from_dollars(whole.total_price)?;
+        Some(Cost { amount, source: "list".into(), rates: std::array::from_fn(rate) })
+    }
+
+    fn calculate(
+        &self,
+        model: &str,
+        [fresh, output, read, written, written_1h]: [u64; 5],
+        extras: &[(UsageKey, Option<u64>)],
+    ) -> Option<PriceCalculation> {
+        let counts = [
+            (UsageKey::INPUT_TOKENS, fresh + read + written + written_1h),
+            (UsageKey::OUTPUT_TOKENS, output),
+            (UsageKey::CACHE_READ_TOKENS, read),
+            (UsageKey::CACHE_WRITE_TOKENS, written + written_1h),
+            (UsageKey::CACHE_WRITE_1H_TOKENS, written_1h),
+        ];
+        let counts = counts.into_iter().chain(extras.iter().filter_map(|(key, count)| Some((key.clone(), (*count)?))));
+        let units = counts.filter(|(_, count)| *count > 0).map(|(key, count)| (key, count as f64)).collect();
+        let url;
+        let request = match (self.provider.map(|provider| provider.price_id), closed_model(model)) {
+            (Some(id), _) if !id.is_empty() => PriceRequest::new(model, &units).with_provider_id(id),
+            (None, Some((model, maker))) => PriceRequest::new(model, &units).with_provider_id(maker),
+            _ => {
+                url = format!("https://{}{}", self.endpoint.0, self.endpoint.1);
                 PriceRequest::new(model, &units).with_provider_api_url(&url)
             }
-        },
-    };
-    let request = match tier.filter(|tier| !matches!(*tier, "default" | "standard")) {
-        Some(tier) => request.with_price_context("service_tier", tier),
-        None => request,
-    };
-    Usd::from_dollars(Calculator::bundled().calculate(&request.with_timestamp(at)).ok()?.total_price)
+        };
+        let request = match self.service_tier {
+            None | Some("default" | "standard") => request,
+            Some("batch") => request.with_price_context("processing", "batch"),
+            Some(tier) => request.with_price_context("service_tier", tier),
+        };
+        Calculator::bundled().calculate(&request.with_timestamp(self.at)).ok()
+    }
 }
 
 /// Gateways often put the maker in front: `openai/gpt-4o`.
@@ -51,18 +149,24 @@ fn closed_model(model: &str) -> Option<(&str, &'static str)> {
     CLOSED_MODELS.iter().find(|(start, _)| model.starts_with(start)).map(|&(_, maker)| (model, maker))
 }
 
-/// Real replies report parts that exceed their whole, which the calculator would refuse.
-fn units(usage: &Usage) -> genai_prices::Usage {
+/// Fresh input, output, cache reads, cache writes and one-hour cache writes, with each token in only
+/// one. Real replies report parts that exceed their whole.
+fn buckets(usage: &Usage) -> [u64; 5] {
     let input = usage.input.unwrap_or(0);
-    let cache_read = usage.cache_read.unwrap_or(0).min(input);
-    let cache_write = usage.cache_write.unwrap_or(0).min(input - cache_read);
-    let counts = [
-        (UsageKey::INPUT_TOKENS, input),
-        (UsageKey::OUTPUT_TOKENS, usage.output.unwrap_or(0)),
-        (UsageKey::CACHE_READ_TOKENS, cache_read),
-        (UsageKey::CACHE_WRITE_TOKENS, cache_write),
-        (UsageKey::CACHE_WRITE_1H_TOKENS, usage.cache_write_1h.unwrap_or(0).min(cache_write)),
-        (UsageKey::WEB_SEARCHES, usage.web_searches.unwrap_or(0)),
-    ];
-    counts.into_iter().filter(|(_, count)| *count > 0).map(|(key, count)| (key, count as f64)).collect()
+    let read = usage.cache_read.unwrap_or(0).min(input);
+    let written = usage.cache_write.unwrap_or(0).min(input - read);
+    let for_an_hour = usage.cache_write_1h.unwrap_or(0).min(written);
+    [input - read - written, usage.output.unwrap_or(0), read, written - for_an_hour, for_an_hour]
+}
+
+/// In whole numbers, rounded once. A cache rate that is not given is the one before it.
+fn at_rates(list: String, [input, output, read, written, written_1h]: Rates, usage: &Usage) -> Cost {
+    let mut rates = [input, output, read.or(input), written.or(input), written_1h.or(written).or(input)];
+    let mut total = 0;
+    for (rate, tokens) in rates.iter_mut().zip(buckets(usage)) {
+        total += u128::from(rate.unwrap_or_default().0) * u128::from(tokens);
+        *rate = rate.filter(|_| tokens > 0);
+    }
+    let nanos = (total + u128::from(MILLION / 2)) / u128::from(MILLION);
+    Cost { amount: Usd(nanos.try_into().unwrap_or(u64::MAX)), source: list.into(), rates }
 }

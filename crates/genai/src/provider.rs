@@ -46,6 +46,10 @@ const PROVIDERS: &[Provider] = &[
 ];
 
 impl Provider {
+    pub fn named(name: &str) -> Option<&'static Provider> {
+        PROVIDERS.iter().find(|provider| provider.name == name)
+    }
+
     pub fn at(host: &str) -> Option<&'static Provider> {
         let matches = |pattern: &&str| match pattern.split_once('*') {
             Some((start, end)) => host.strip_suffix(end).is_some_and(|rest| rest.starts_with(start)),

@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use serde_json::Value;
 
 use crate::json::Json;
-use crate::{Document, Message, Outcome, Part, Role, Slot, Unreadable, Usage};
+use crate::{Attributes, Document, Message, Outcome, Part, Role, Slot, Unreadable, Usage, attr};
 
 /// Thirty times the longest output that any model allows.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -21,15 +21,37 @@ pub struct Reply {
     pub usage: Usage,
     pub failure: Option<Failure>,
     pub unreadable: Option<Unreadable>,
+    /// Whether it is a background response, and when that was started, in Unix seconds.
+    pub background: bool,
+    pub created: Option<u64>,
+    /// What a gateway around the model counted, for where the model's own reply is silent.
+    pub(crate) outer_usage: Option<Box<Usage>>,
+    /// Facts that only one protocol has.
+    pub(crate) attributes: Attributes,
+    /// Where an MCP server of the old kind wants the requests whose answers come on this stream.
+    pub(crate) rpc_endpoint: Option<String>,
+    pub(crate) answers: Vec<RpcAnswer>,
+    /// Content other than messages and results.
+    pub(crate) documents: Vec<(Slot, Document)>,
     /// Whether it comes as many events, rather than one document.
     pub(crate) streamed: bool,
     /// Whether the event that ends a stream has come.
-    pub(crate) ended: bool,
+    pub ended: bool,
     /// A length cut or a refusal.
     pub(crate) shortfall: Option<Outcome>,
     pub(crate) output_bytes: usize,
     results: Vec<Value>,
+    result_bytes: usize,
     choices: BTreeMap<u64, Choice>,
+}
+
+/// A JSON-RPC answer that came on another stream than its request's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RpcAnswer {
+    /// The URL that the request was posted to, if the stream has named one.
+    pub endpoint: Option<String>,
+    pub id: String,
+    pub reply: Reply,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,29 +107,66 @@ impl Reply {
         self.add(choice, index, call);
     }
 
+    /// Adds a part that has no index. Text joins the text before it; anything else is complete.
+    pub(crate) fn append(&mut self, choice: u64, part: Part) {
+        let parts = self.choices.get(&choice).map_or(&[][..], |choice| &choice.parts);
+        let joins = parts.last().filter(|(_, last)| part.text().is_some() && discriminant(last) == discriminant(&part));
+        self.add(choice, joins.map_or(parts.len() as u64, |(index, _)| *index), part);
+    }
+
+    /// Puts an item's final parts in place of the pieces that were streamed.
+    pub(crate) fn replace(&mut self, index: u64, parts: Vec<Part>) {
+        let streamed = self.choices.entry(0).or_default().parts.extract_if(.., |(at, _)| *at == index);
+        self.output_bytes = self.output_bytes.saturating_sub(streamed.map(|(_, part)| part.generated_bytes()).sum());
+        parts.into_iter().for_each(|part| self.add(0, index, part));
+    }
+
+    /// For a last event that repeats the whole answer.
+    pub(crate) fn clear_output(&mut self) {
+        self.choices.clear();
+        self.output_bytes = 0;
+    }
+
     /// Adds what a tool answered, or one event of it.
-    pub(crate) fn add_result(&mut self, result: Value) {
-        if self.results.len() < MAX_PARTS {
+    pub(crate) fn add_result(&mut self, result: Value, bytes: usize) {
+        if self.results.len() < MAX_PARTS && self.result_bytes < MAX_OUTPUT_BYTES {
             self.results.push(result);
+            self.result_bytes += bytes;
         } else {
             self.unreadable = Some(Unreadable::TooLarge);
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.output_bytes.min(MAX_OUTPUT_BYTES) + self.result_bytes
+    }
+
     /// Records why a choice ended, in the provider's spelling.
     pub(crate) fn finish(&mut self, choice: u64, reason: Json<'_>) {
         let Some(reason) = reason.name() else { return };
-        match &*reason.to_ascii_lowercase() {
-            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
-                self.shortfall = Some(Outcome::Truncated);
-            }
-            "content_filter" | "refusal" | "sensitive" => self.shortfall = Some(Outcome::Refused),
-            "error" | "server_timeout" => {
+        match Outcome::of_finish_reason(&reason) {
+            Some(Outcome::Error) => {
                 _ = self.failure.get_or_insert(Failure { kind: Some(reason.clone()), message: None })
             }
-            _ => {}
+            shortfall => self.shortfall = shortfall.or(self.shortfall),
         }
         self.choices.entry(choice.min(MAX_CHOICES)).or_default().finish_reason = Some(reason);
+    }
+
+    /// Called once, after the last event.
+    pub(crate) fn settle(&mut self) {
+        if let Some(outer) = self.outer_usage.take().filter(|_| self.usage.input.is_none()) {
+            self.usage = *outer;
+        }
+    }
+
+    /// Records a JSON-RPC error, whose code is a number.
+    pub(crate) fn fail_rpc(&mut self, error: Json<'_>) {
+        self.fail(error);
+        if let (Some(failure), Some(code)) = (&mut self.failure, error.get("code").int()) {
+            failure.kind = Some(code.to_string());
+            self.attributes.set(attr::RPC_STATUS, code.to_string());
+        }
     }
 
     /// Records an error, in any of the shapes that providers give it.
@@ -119,17 +178,52 @@ impl Reply {
         };
         let kind = ["code", "type", "status"].iter().find_map(|key| error.get(key).text().filter(is_code));
         let message = error.text().or(error.first(&["message", "Message", "detail"]).text());
-        self.failure = Some(Failure { kind: kind.map(str::to_owned), message: message.map(str::to_owned) });
+        let kind = kind.map(str::to_owned).or_else(|| self.failure.take()?.kind);
+        self.failure = Some(Failure { kind, message: message.map(str::to_owned) });
     }
 
     pub(crate) fn finish_reasons(&self) -> impl Iterator<Item = Option<&str>> {
         self.choices.values().map(|choice| choice.finish_reason.as_deref())
     }
 
-    /// The names of the tools that the agent is asked to run, in order.
-    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
-        let parts = self.choices.values().flat_map(|choice| &choice.parts);
-        parts.filter_map(|(_, part)| if let Part::ToolCall { name, .. } = part { Some(name.as_str()) } else { None })
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.choices.values().flat_map(|choice| &choice.parts).map(|(_, part)| part)
+    }
+
+    /// The name and arguments of each tool that the agent is asked to run, in order.
+    pub(crate) fn tool_calls(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.parts().filter_map(|part| {
+            if let Part::ToolCall { name, arguments, .. } = part { Some((&**name, arguments)) } else { None }
+        })
+    }
+
+    /// How it ended, if it did not fail.
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.shortfall.unwrap_or(if self.tool_calls().next().is_some() { Outcome::ToolCall } else { Outcome::Ok })
+    }
+
+    /// Whether every tool call's arguments are JSON; `None` if there is no call.
+    pub(crate) fn arguments_parse(&self) -> Option<bool> {
+        let parses = |(_, arguments): (&str, &Value)| {
+            arguments.as_str().is_none_or(|text| text.trim().is_empty() || is_json(text))
+        };
+        self.tool_calls().map(parses).reduce(|all, next| all && next)
+    }
+
+    /// Whether every answer's text is JSON; `None` if the model called a tool instead, or has not answered.
+    pub(crate) fn output_parses(&self) -> Option<bool> {
+        let text = |choice: &Choice| -> String {
+            choice
+                .parts
+                .iter()
+                .filter_map(|(_, part)| if let Part::Text { content } = part { Some(&**content) } else { None })
+                .collect()
+        };
+        self.choices
+            .values()
+            .map(|choice| is_json(&text(choice)))
+            .reduce(|all, next| all && next)
+            .filter(|_| self.tool_calls().next().is_none())
     }
 
     /// All of the reply's text.
@@ -140,8 +234,16 @@ impl Reply {
             self.failure.and_then(|failure| failure.message).map(|text| (Slot::Error, Document::Json(text.into())));
         let result = <[Value; 1]>::try_from(self.results)
             .map_or_else(|events| (!events.is_empty()).then(|| events.into()), |[only]| Some(only));
-        messages.chain(result.map(|result| (Slot::Result, Document::Json(result)))).chain(error).collect()
+        messages
+            .chain(result.map(|result| (Slot::Result, Document::Json(result))))
+            .chain(self.documents)
+            .chain(error)
+            .collect()
     }
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// Replaces `field` if the event has a different value for it.
@@ -153,11 +255,12 @@ pub(crate) fn set(field: &mut Option<String>, latest: Json<'_>) {
 
 /// Appends `piece` to a part of the same kind, unless it starts a new one.
 fn extend(part: &mut Part, piece: &Part) -> bool {
-    use Part::{Reasoning, ServerToolCall, Text, ToolCall};
+    use Part::{Compaction, Reasoning, ServerToolCall, Text, ToolCall};
     match (part, piece) {
-        (Text { content } | Reasoning { content }, Text { content: more } | Reasoning { content: more }) => {
-            content.push_str(more)
-        }
+        (
+            Text { content } | Reasoning { content } | Compaction { content },
+            Text { content: more } | Reasoning { content: more } | Compaction { content: more },
+        ) => content.push_str(more),
         (
             ToolCall { id, name, arguments } | ServerToolCall { id, name, arguments },
             ToolCall { id: new_id, name: new_name, arguments: more }

@@ -39,6 +39,7 @@ pub enum Value {
     /// A string from the wire.
     Text(String),
     Texts(Vec<String>),
+    Floats(Vec<f64>),
     Int(i64),
     Float(f64),
     Bool(bool),
@@ -58,6 +59,7 @@ value_from! {
     &'static str => |label| Self::Label(Cow::Borrowed(label)),
     String => Self::Text,
     Vec<String> => Self::Texts,
+    Vec<f64> => Self::Floats,
     i64 => Self::Int,
     u64 => |count| Self::Int(i64::try_from(count).unwrap_or(i64::MAX)),
     u16 => |count| Self::Int(i64::from(count)),
@@ -86,6 +88,25 @@ impl Attributes {
         }
     }
 
+    /// Adds a list, unless it is empty.
+    pub fn add_list(&mut self, key: &'static str, texts: impl Iterator<Item = String>) {
+        self.add_some(key, Some(texts.collect::<Vec<_>>()).filter(|texts| !texts.is_empty()));
+    }
+
+    /// Adds an attribute, or replaces its value.
+    pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.remove(key);
+        self.add(key, value);
+    }
+
+    pub fn set_some(&mut self, key: &'static str, value: Option<impl Into<Value>>) {
+        value.into_iter().for_each(|value| self.set(key, value));
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(name, _)| name != key);
+    }
+
     pub fn append(&mut self, other: &mut Attributes) {
         self.0.append(&mut other.0);
     }
@@ -107,11 +128,15 @@ impl Scrub for Span {
             text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
         };
         scrub(&mut self.name);
-        for (_, value) in &mut self.attributes.0 {
+        for (key, value) in &mut self.attributes.0 {
+            // Ours are constants; only an agent's own spans bring others.
+            if let Cow::Owned(key) = key {
+                scrub(key);
+            }
             match value {
                 Value::Text(text) => scrub(text),
                 Value::Texts(texts) => texts.iter_mut().for_each(&mut scrub),
-                Value::Label(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_) => {}
+                Value::Label(_) | Value::Floats(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_) => {}
             }
         }
     }

@@ -19,6 +19,14 @@ pub struct Usage {
     pub cache_write_1h: Option<u64>,
     pub reasoning: Option<u64>,
     pub web_searches: Option<u64>,
+    pub rerank_searches: Option<u64>,
+    /// Parts of `input` and `output` that have prices of their own.
+    pub input_audio: Option<u64>,
+    pub output_audio: Option<u64>,
+    pub output_image: Option<u64>,
+    /// Work that is billed with the call but left out of its counts, such as compaction, with its
+    /// model if that is another.
+    pub side_calls: Vec<(Option<String>, Usage)>,
     /// What the provider says it charged.
     pub reported_cost: Option<Usd>,
     pub estimated: bool,
@@ -58,6 +66,9 @@ impl Usage {
         attributes.add_some(attr::CACHE_READ_TOKENS, self.cache_read);
         attributes.add_some(attr::CACHE_WRITE_TOKENS, self.cache_write);
         attributes.add_some(attr::REASONING_TOKENS, self.reasoning);
+        attributes.add_some(attr::INPUT_AUDIO_TOKENS, self.input_audio.filter(|&count| count > 0));
+        attributes.add_some(attr::OUTPUT_AUDIO_TOKENS, self.output_audio.filter(|&count| count > 0));
+        attributes.add_some(attr::OUTPUT_IMAGE_TOKENS, self.output_image.filter(|&count| count > 0));
         attributes.add_some(attr::USAGE_ESTIMATED, self.estimated.then_some(true));
     }
 }

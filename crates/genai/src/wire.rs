@@ -1,10 +1,12 @@
 //! From the bytes of a body, cut anywhere, to the JSON in it. Every step has a bound on its memory.
 
+mod aws;
 mod bounded;
 mod copy;
 mod decompress;
 mod reader;
 mod sse;
+mod values;
 
 pub use copy::BodyCopy;
 pub use decompress::Decompressor;

@@ -1,13 +1,16 @@
 //! Merges the policies that select a pod into the one that governs it. Order never matters.
 
-use std::time::Duration;
+use std::cmp::Reverse;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::Redactor;
 
 use crate::keep::is_sampled;
 use crate::spec::{Percent, Retention};
-use crate::{Call, Content, KeepReason, Labels, Period, Risk, Route, TracePolicySpec};
+use crate::{
+    Call, Content, Field, KeepReason, Labels, Location, Period, PriceList, Risk, Route, TokenPrices, TracePolicySpec,
+};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const DEFAULT_PERCENT: f64 = 5.0;
@@ -43,10 +46,18 @@ impl Policy {
 
 /// All the rules for one pod. With no policy in it, the pod records facts only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<Policy>", into = "Vec<Policy>")]
+#[serde(from = "Sources")]
 pub struct EffectivePolicy {
     policies: Vec<Policy>,
+    price_lists: Vec<PriceList>,
+    #[serde(skip_serializing)]
     hash: String,
+}
+
+#[derive(Deserialize)]
+struct Sources {
+    policies: Vec<Policy>,
+    price_lists: Vec<PriceList>,
 }
 
 /// What the policy says about one call.
@@ -64,28 +75,54 @@ pub struct Treatment {
     pub facts_lifetime: Duration,
 }
 
-impl From<Vec<Policy>> for EffectivePolicy {
-    fn from(mut policies: Vec<Policy>) -> Self {
-        policies.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-        let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec)).collect();
-        let digest = blake3::hash(&serde_json::to_vec(&rules).expect("a spec has only string keys"));
-        Self { hash: hex::encode(&digest.as_bytes()[..8]), policies }
-    }
-}
-
-impl From<EffectivePolicy> for Vec<Policy> {
-    fn from(effective: EffectivePolicy) -> Self {
-        effective.policies
+impl From<Sources> for EffectivePolicy {
+    fn from(sources: Sources) -> Self {
+        Self::new(sources.policies, sources.price_lists)
     }
 }
 
 impl Default for EffectivePolicy {
     fn default() -> Self {
-        Vec::new().into()
+        Self::new(Vec::new(), Vec::new())
     }
 }
 
 impl EffectivePolicy {
+    pub fn new(mut policies: Vec<Policy>, mut price_lists: Vec<PriceList>) -> Self {
+        policies.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        price_lists.sort_by(|a, b| a.name.cmp(&b.name));
+        let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec)).collect();
+        let digest = blake3::hash(&serde_json::to_vec(&rules).expect("a spec has only string keys"));
+        Self { hash: hex::encode(&digest.as_bytes()[..8]), policies, price_lists }
+    }
+
+    /// The uid and generation of everything that it was made from.
+    pub fn versions(&self) -> Vec<(String, i64)> {
+        let policies = self.policies.iter().map(|policy| (policy.uid.clone(), policy.generation));
+        policies.chain(self.price_lists.iter().map(|list| (list.uid.clone(), list.generation))).collect()
+    }
+
+    /// The negotiated price of a model, with the name of its list.
+    pub fn price(&self, model: &str, server: (&str, u16), at: SystemTime) -> Option<(&str, &TokenPrices)> {
+        let prices = self.price_lists.iter().flat_map(|list| list.spec.prices.iter().map(|price| (&*list.name, price)));
+        let (list, price) = prices
+            .filter(|(_, price)| price.applies(model, server, at))
+            .min_by_key(|(_, price)| (price.hosts.is_empty(), Reverse(price.from)))?;
+        Some((list, &price.usd_per_million_tokens))
+    }
+
+    /// Where to look for a field, in order.
+    pub fn locations(&self, field: Field) -> impl Iterator<Item = Location<'_>> {
+        let named =
+            self.specs().filter_map(|spec| spec.context.as_ref()).flat_map(move |context| context.locations(field));
+        named.chain(field.usual_locations().iter().copied())
+    }
+
+    /// Whether some route's text is never kept.
+    pub fn withholds_any(&self) -> bool {
+        self.routes().any(|route| route.content == Some(Content::Never))
+    }
+
     pub fn policies(&self) -> &[Policy] {
         &self.policies
     }

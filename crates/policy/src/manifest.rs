@@ -7,16 +7,52 @@ use std::sync::LazyLock;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Policy, Problem, Problems, TracePolicySpec, shape};
+use crate::{EffectivePolicy, Policy, PriceList, PriceListSpec, Problem, Problems, TracePolicySpec, shape};
 
 pub const GROUP: &str = "tracekeep.dev";
 pub const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "tracekeep.dev/v1alpha1";
 pub const KIND: &str = "TracePolicy";
+pub const PRICE_LIST_KIND: &str = "PriceList";
 /// Several times what the API server accepts for one object.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
+
+/// A checked manifest of any of our kinds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Manifest {
+    Policy(Box<Policy>),
+    Prices(PriceList),
+}
+
+impl Manifest {
+    /// Such as `TracePolicy "checkout"`.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Policy(policy) => title(KIND, &policy.name),
+            Self::Prices(list) => title(PRICE_LIST_KIND, &list.name),
+        }
+    }
+
+    fn namespace(&self) -> &str {
+        if let Self::Policy(policy) = self { &policy.namespace } else { "" }
+    }
+}
+
+impl FromIterator<Manifest> for EffectivePolicy {
+    fn from_iter<I: IntoIterator<Item = Manifest>>(manifests: I) -> Self {
+        let (mut policies, mut price_lists) = (Vec::new(), Vec::new());
+        for manifest in manifests {
+            match manifest {
+                Manifest::Policy(policy) => policies.push(*policy),
+                Manifest::Prices(list) => price_lists.push(list),
+            }
+        }
+        Self::new(policies, price_lists)
+    }
+}
 
 /// The schema of `T` in the structural form that a CRD needs.
 pub fn schema_of<T: JsonSchema>() -> Value {
@@ -38,81 +74,108 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     settings.with_transform(structural).into_generator().into_root_schema_for::<T>().to_value()
 }
 
-static MANIFEST_SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
     json!({
         "type": "object",
-        "required": ["apiVersion", "kind", "metadata"],
+        "required": ([&["apiVersion", "kind", "metadata"], required].concat()),
         "properties": {
             "apiVersion": {"type": "string", "enum": [API_VERSION]},
-            "kind": {"type": "string", "enum": [KIND]},
+            "kind": {"type": "string", "enum": [KIND, PRICE_LIST_KIND]},
             "metadata": {"type": "object", "required": ["name"]},
-            "spec": schema_of::<TracePolicySpec>(),
+            "spec": spec,
             "status": {},
         },
     })
-});
+}
 
-/// The policies in a YAML or JSON file. Other kinds of manifest are passed over.
-pub fn read_policies(text: &str) -> Result<Vec<Policy>, Problems> {
+static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<TracePolicySpec>(), &[]));
+static PRICE_LIST_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<PriceListSpec>(), &["spec"]));
+
+/// Our manifests in a YAML or JSON file. Other kinds are passed over.
+pub fn read_manifests(text: &str) -> Result<Vec<Manifest>, Problems> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::at("", format!("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)).into());
     }
     let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| not_yaml(&error))?;
-    let (mut policies, mut problems) = (Vec::<Policy>::new(), Vec::new());
-    for (index, mut manifest) in documents.into_iter().flat_map(unlist).enumerate().filter(|(_, it)| !is_foreign(it)) {
-        let unnamed = format!("document {}", index + 1);
-        match check(&mut manifest, &unnamed) {
-            Ok(policy)
-                if policies.iter().any(|seen| (&seen.namespace, &seen.name) == (&policy.namespace, &policy.name)) =>
-            {
-                let repeated = Problem::at("metadata.name", "an earlier policy has this name; rename one");
-                problems.push(Problem { manifest: title(&policy.name), ..repeated });
+    let (mut manifests, mut problems, mut names) = (Vec::new(), Vec::new(), HashSet::new());
+    for (index, mut document) in documents.into_iter().flat_map(unlist).enumerate().filter(|(_, it)| !is_foreign(it)) {
+        match check_manifest(&mut document) {
+            Ok(manifest) if names.insert((manifest.title(), manifest.namespace().to_owned())) => {
+                manifests.push(manifest)
             }
-            Ok(policy) => policies.push(policy),
-            Err(found) => problems.extend(found.0),
+            Ok(repeated) => {
+                let problem = Problem::at("metadata.name", "an earlier manifest has this name; rename one");
+                problems.push(Problem { manifest: repeated.title(), ..problem });
+            }
+            Err(Problems(mut found)) => {
+                let unnamed = found.iter_mut().filter(|problem| problem.manifest.is_empty());
+                unnamed.for_each(|problem| problem.manifest = format!("document {}", index + 1));
+                problems.append(&mut found);
+            }
         }
     }
-    if policies.is_empty() && problems.is_empty() {
+    if manifests.is_empty() && problems.is_empty() {
         problems.push(Problem::at(
             "",
             format!("holds no policy; start one with `apiVersion: {API_VERSION}` and `kind: {KIND}`"),
         ));
     }
-    if problems.is_empty() { Ok(policies) } else { Err(Problems(problems)) }
+    if problems.is_empty() { Ok(manifests) } else { Err(Problems(problems)) }
 }
 
 /// Checks one manifest, and leaves it in the standard form that the CRD's schema expects.
-pub fn check_manifest(manifest: &mut Value) -> Result<Policy, Problems> {
-    check(manifest, KIND)
+pub fn check_manifest(document: &mut Value) -> Result<Manifest, Problems> {
+    let kind = document.get("kind").or(document.get("Kind")).and_then(Value::as_str).unwrap_or_default();
+    if kind.to_lowercase().contains("price") {
+        check_price_list(document).map(Manifest::Prices)
+    } else {
+        check_policy(document).map(|policy| Manifest::Policy(policy.into()))
+    }
 }
 
-fn check(manifest: &mut Value, unnamed: &str) -> Result<Policy, Problems> {
+pub fn check_policy(document: &mut Value) -> Result<Policy, Problems> {
+    let (name, uid, generation, spec) = check(document, KIND, &POLICY_SCHEMA, policy_faults)?;
+    Ok(Policy {
+        name,
+        namespace: document["metadata"]["namespace"].as_str().unwrap_or_default().to_owned(),
+        uid,
+        generation,
+        spec,
+    })
+}
+
+pub fn check_price_list(document: &mut Value) -> Result<PriceList, Problems> {
+    let (name, uid, generation, spec) = check(document, PRICE_LIST_KIND, &PRICE_LIST_SCHEMA, price_faults)?;
+    Ok(PriceList { name, uid, generation, spec })
+}
+
+/// Returns the name, uid, generation and spec. `faults` finds those that no single field shows.
+fn check<T: DeserializeOwned + Default>(
+    document: &mut Value,
+    kind: &str,
+    schema: &Value,
+    faults: fn(&T) -> Vec<Problem>,
+) -> Result<(String, String, i64, T), Problems> {
     let mut problems = Vec::new();
-    shape::tidy(manifest, &MANIFEST_SCHEMA, "", &mut problems);
-    let metadata = &manifest["metadata"];
-    let text = |key: &str| metadata[key].as_str().unwrap_or_default().to_owned();
+    shape::tidy(document, schema, "", &mut problems);
+    let text = |key: &str| document["metadata"][key].as_str().unwrap_or_default().to_owned();
     let name = text("name");
-    if problems.is_empty() {
-        if !is_object_name(&name) {
-            problems.push(Problem::at("metadata.name", "use up to 253 lower-case letters, digits, dashes and dots"));
-        }
-        match read_spec(manifest.get("spec")) {
-            Ok(spec) => {
-                problems.extend(contradictions(&spec));
-                if problems.is_empty() {
-                    let generation = metadata["generation"].as_i64().unwrap_or(1);
-                    return Ok(Policy { name, namespace: text("namespace"), uid: text("uid"), generation, spec });
-                }
-            }
-            Err(problem) => problems.push(problem),
+    if problems.is_empty() && !is_object_name(&name) {
+        problems.push(Problem::at("metadata.name", "use up to 253 lower-case letters, digits, dashes and dots"));
+    }
+    match if problems.is_empty() { read_spec(document, faults) } else { Err(problems) } {
+        Ok(spec) => Ok((name, text("uid"), document["metadata"]["generation"].as_i64().unwrap_or(1), spec)),
+        Err(problems) => {
+            let manifest = if name.is_empty() { String::new() } else { title(kind, &name) };
+            Err(Problems(
+                problems.into_iter().map(|problem| Problem { manifest: manifest.clone(), ..problem }).collect(),
+            ))
         }
     }
-    let manifest = if name.is_empty() { unnamed.to_owned() } else { title(&name) };
-    Err(Problems(problems.into_iter().map(|problem| Problem { manifest: manifest.clone(), ..problem }).collect()))
 }
 
-fn title(name: &str) -> String {
-    format!("{KIND} {name:?}")
+fn title(kind: &str, name: &str) -> String {
+    format!("{kind} {name:?}")
 }
 
 fn is_object_name(name: &str) -> bool {
@@ -123,17 +186,25 @@ fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
-fn read_spec(spec: Option<&Value>) -> Result<TracePolicySpec, Problem> {
-    let Some(spec) = spec else { return Ok(TracePolicySpec::default()) };
-    serde_path_to_error::deserialize(spec).map_err(|error| {
+fn read_spec<T: DeserializeOwned + Default>(
+    document: &Value,
+    faults: fn(&T) -> Vec<Problem>,
+) -> Result<T, Vec<Problem>> {
+    let spec = document.get("spec").map(serde_path_to_error::deserialize).transpose().map_err(|error| {
         let message = error.inner().to_string();
         let fix = if message.ends_with("expected a string") { "; put it in quotes" } else { "" };
-        Problem::at(format!("spec.{}", error.path()), message + fix)
-    })
+        vec![Problem::at(format!("spec.{}", error.path()), message + fix)]
+    })?;
+    let spec = spec.unwrap_or_default();
+    Some(faults(&spec)).filter(|found| !found.is_empty()).map_or(Ok(spec), Err)
 }
 
-/// Faults that no single field shows.
-fn contradictions(spec: &TracePolicySpec) -> Vec<Problem> {
+fn price_faults(spec: &PriceListSpec) -> Vec<Problem> {
+    let faults = spec.prices.iter().enumerate().filter_map(|(index, price)| Some((index, price.fault()?)));
+    faults.map(|(index, (field, fix))| Problem::at(format!("spec.prices[{index}].{field}"), fix)).collect()
+}
+
+fn policy_faults(spec: &TracePolicySpec) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut names = HashSet::new();
     for (index, route) in spec.routes.iter().enumerate() {
@@ -150,6 +221,12 @@ fn contradictions(spec: &TracePolicySpec) -> Vec<Problem> {
     for (index, requirement) in spec.selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
         let field = format!("spec.selector.matchExpressions[{index}].values");
         problems.extend(requirement.fault().map(|fault| Problem::at(field, fault)));
+    }
+    for field in spec.context.iter().flat_map(|context| context.leaks()) {
+        problems.push(Problem::at(
+            format!("spec.context.{field}.header"),
+            "that header holds a credential, which is never recorded; name another",
+        ));
     }
     problems
 }

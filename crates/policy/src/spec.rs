@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::Schema;
 
+use crate::context::Context;
 use crate::problem::suggest;
 use crate::{Period, Route, Selector};
 
@@ -29,6 +30,9 @@ pub struct TracePolicySpec {
     /// How long the store keeps each tier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// Where requests say who the user is and what the call is for, if not under the usual names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Context>,
     /// Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The
     /// extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, Call, EffectivePolicy, KIND, KeepReason, Labels, Policy, check_manifest};
+use tracekeep_policy::{API_VERSION, Call, EffectivePolicy, KIND, KeepReason, Labels, Policy, check_policy};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
 fn policy(name: &str, spec: &Value) -> Policy {
     let mut manifest = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec});
-    check_manifest(&mut manifest).expect("a valid policy")
+    check_policy(&mut manifest).expect("a valid policy")
 }
 
 fn merged(specs: &[Value]) -> EffectivePolicy {
-    specs.iter().enumerate().map(|(index, spec)| policy(&format!("p{index}"), spec)).collect::<Vec<_>>().into()
+    EffectivePolicy::new(
+        specs.iter().enumerate().map(|(index, spec)| policy(&format!("p{index}"), spec)).collect(),
+        vec![],
+    )
 }
 
 fn post<'a>(host: &'a str, path: &'a str) -> Call<'a> {
@@ -99,10 +102,10 @@ fn order_never_matters_and_strict_settings_always_apply() {
             .collect();
         let call = post("a.test", "/");
         let alone: Vec<_> =
-            policies.iter().map(|one| EffectivePolicy::from(vec![one.clone()]).treatment(&call)).collect();
-        let before = EffectivePolicy::from(policies.clone());
+            policies.iter().map(|one| EffectivePolicy::new(vec![one.clone()], vec![]).treatment(&call)).collect();
+        let before = EffectivePolicy::new(policies.clone(), vec![]);
         random.shuffle(&mut policies);
-        let after: EffectivePolicy = serde_json::from_value(json!(policies)).unwrap();
+        let after: EffectivePolicy = serde_json::from_value(json!({"policies": policies, "price_lists": []})).unwrap();
         assert_eq!((before.hash(), before.treatment(&call)), (after.hash(), after.treatment(&call)));
         assert_eq!(after.treatment(&call).high_risk, alone.iter().any(|treatment| treatment.high_risk));
         assert_eq!(after.treatment(&call).content, alone.iter().all(|treatment| treatment.content));

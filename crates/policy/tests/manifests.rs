@@ -1,6 +1,6 @@
 //! What people write, and what they are told.
 
-use tracekeep_policy::{Policy, read_policies};
+use tracekeep_policy::{Manifest, read_manifests};
 
 const HEAD: &str = "apiVersion: tracekeep.dev/v1alpha1\nkind: TracePolicy\nmetadata: {name: checkout}\n";
 const CLEAN: &str = "spec:
@@ -12,12 +12,12 @@ const CLEAN: &str = "spec:
   retention: {redacted: 30d}
 ";
 
-fn read(text: &str) -> Vec<Policy> {
-    read_policies(text).unwrap_or_else(|problems| panic!("{problems}"))
+fn read(text: &str) -> Vec<Manifest> {
+    read_manifests(text).unwrap_or_else(|problems| panic!("{problems}"))
 }
 
 fn errors(spec: &str) -> String {
-    read_policies(&format!("{HEAD}spec: {spec}")).expect_err(spec).in_file("p.yaml")
+    read_manifests(&format!("{HEAD}spec: {spec}")).expect_err(spec).in_file("p.yaml")
 }
 
 #[test]
@@ -44,7 +44,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn every_document_of_a_file_is_read() {
     let policies = read(&format!("{HEAD}{CLEAN}---\n{}spec:\n", HEAD.replace("checkout", "other")));
-    assert_eq!(policies.iter().map(|policy| &*policy.name).collect::<Vec<_>>(), ["checkout", "other"]);
+    assert_eq!(
+        policies.iter().map(Manifest::title).collect::<Vec<_>>(),
+        [r#"TracePolicy "checkout""#, r#"TracePolicy "other""#]
+    );
 }
 
 #[test]
@@ -83,6 +86,10 @@ fn an_error_names_the_file_the_field_and_the_fix() {
             "spec.routes[0].risk: `Hihg` is not allowed here; did you mean `High`?",
         ),
         (route("match: {hosts: }"), "spec.routes[0].match: matches nothing in particular; give hosts"),
+        (
+            "{context: {purpose: {header: X-Api-Key}}}".to_owned(),
+            "spec.context.purpose.header: that header holds a credential",
+        ),
         (route("risk: High"), "spec.routes[0].match: missing or empty; give it a value"),
     ] {
         let found = errors(&spec);
@@ -102,11 +109,11 @@ fn a_file_that_would_govern_nothing_is_refused() {
         (HEAD.replace("v1alpha1", "v1"), "apiVersion: `tracekeep.dev/v1` is not allowed here; did you mean"),
         (HEAD.replace("TracePolicy", "TracePolicies"), "kind: `TracePolicies` is not allowed here; did you mean"),
         (format!("{HEAD}routes: []"), "routes: unknown field"),
-        (format!("{HEAD}---\n{HEAD}"), "an earlier policy has this name"),
+        (format!("{HEAD}---\n{HEAD}"), "an earlier manifest has this name"),
         (format!("{HEAD}spec: {{routes: [{{match: {{hosts: [*.a.test]}}}}]}}"), "starts with * in quotes"),
         (format!("{HEAD}spec: {{}}\nspec: {{}}"), "duplicate"),
     ] {
-        let found = read_policies(&text).unwrap_err().to_string();
+        let found = read_manifests(&text).unwrap_err().to_string();
         assert!(found.contains(expected), "{found}");
     }
 }

@@ -9,6 +9,8 @@ use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
 pub const PATH: &str = "/v1/ingest";
+/// `GET` with a sidecar's credential gives its [`NamespaceKey`].
+pub const KEY_PATH: &str = "/v1/key";
 /// A batch closes at a few megabytes, but must hold at least one whole call.
 pub const MAX_BATCH_BYTES: usize = 96 << 20;
 
@@ -20,6 +22,26 @@ pub fn message_id(body: &[u8]) -> MessageId {
     let mut id = MessageId::default();
     blake3::Hasher::new().update(body).finalize_xof().fill(&mut id);
     id
+}
+
+/// The key for pseudonyms and hashes. Each namespace has its own, so one pod's exposes no other's.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamespaceKey {
+    /// Leads every pseudonym. 0 is a key that one sidecar made for itself.
+    pub version: u32,
+    pub key: [u8; 32],
+}
+
+impl NamespaceKey {
+    pub fn derive(version: u32, secret: &str, namespace: &str) -> Self {
+        let master = blake3::derive_key("tracekeep pseudonym keys", secret.as_bytes());
+        Self { version, key: blake3::keyed_hash(&master, namespace.as_bytes()).into() }
+    }
+
+    /// Stands for `value` without revealing it.
+    pub fn pseudonym(&self, value: &[u8]) -> String {
+        format!("k{}-{}", self.version, &blake3::keyed_hash(&self.key, value).to_hex()[..20])
+    }
 }
 
 /// Sending a batch again changes nothing.

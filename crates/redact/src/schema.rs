@@ -31,6 +31,8 @@ pub(crate) const CREDENTIALS: Schema = Schema {
         "authtoken",
         "sessiontoken",
         "authorization",
+        "cookie",
+        "headers",
         "authorizationtoken",
         "secretaccesskey",
         "clientassertion",

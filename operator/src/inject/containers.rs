@@ -6,7 +6,7 @@ use tracekeep_protocol::pod::{ADMIN_PORT, PROXY_PORT, SIDECAR_UID, env};
 
 use super::capture::Capture;
 use super::environment::{Inherited, VolumeFile};
-use super::{Injection, put};
+use super::{CONTAINER_LISTS, Injection, items, put};
 use crate::workload;
 
 pub(super) const SIDECAR: &str = "tracekeep";
@@ -21,6 +21,9 @@ pub(super) const TRUST_DIR: &str = "/var/run/tracekeep/trust";
 const STATE_DIR: &str = "/var/run/tracekeep/state";
 const TOKEN_DIR: &str = "/var/run/tracekeep/token";
 const INHERITED_DIR: &str = "/var/run/tracekeep/inherited";
+
+/// Where OpenTelemetry's SDKs export to when they are told nothing: gRPC and HTTP.
+const OTLP_PORTS: [u16; 2] = [4317, 4318];
 
 pub(super) fn volumes() -> [Value; 3] {
     let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
@@ -66,8 +69,11 @@ fn container(name: &str, Injection { settings, .. }: &Injection<'_>, user: u32) 
     })
 }
 
-fn sidecar(pod: &Value, injection: &Injection<'_>, capture: Capture, policy: &str, inherited: &Inherited) -> Value {
-    let metadata = serde_json::from_value(pod["metadata"].clone()).unwrap_or_default();
+fn arguments(pod: &Value, injection: &Injection<'_>, capture: Capture) -> Vec<String> {
+    let metadata = &pod["metadata"];
+    let label = |keys: [&str; 2]| keys.iter().find_map(|key| metadata["labels"][key].as_str()).map(str::to_owned);
+    let agent = label(["tracekeep.dev/agent", "app.kubernetes.io/name"]);
+    let agent = agent.unwrap_or_else(|| workload::name(&serde_json::from_value(metadata.clone()).unwrap_or_default()));
     let mut args = vec![
         format!("--listen=127.0.0.1:{PROXY_PORT}"),
         format!("--admin-listen=[::]:{ADMIN_PORT}"),
@@ -75,13 +81,35 @@ fn sidecar(pod: &Value, injection: &Injection<'_>, capture: Capture, policy: &st
         format!("--trust-dir={TRUST_DIR}"),
         format!("--token-file={TOKEN_DIR}/token"),
         format!("--operator={}", injection.operator_url),
-        format!("--agent={}", workload::name(&metadata)),
+        format!("--agent={agent}"),
         format!("--resource=k8s.cluster.name={}", injection.cluster),
         format!("--resource=k8s.namespace.name={}", injection.namespace.name.as_deref().unwrap_or_default()),
         "--resource=k8s.pod.name=$(POD_NAME)".to_owned(),
     ];
+    args.extend(
+        label(["tracekeep.dev/agent-version", "app.kubernetes.io/version"])
+            .map(|version| format!("--agent-version={version}")),
+    );
     args.extend((capture == Capture::Redirect).then(|| "--redirected".to_owned()));
     args.extend((!injection.has_store).then(|| "--no-store".to_owned()));
+    args.extend(
+        OTLP_PORTS.iter().filter(|_| !has_own_collector(pod)).map(|port| format!("--otlp-listen=127.0.0.1:{port}")),
+    );
+    args
+}
+
+/// We start first, and must not take the ports from a collector in the pod.
+fn has_own_collector(pod: &Value) -> bool {
+    let (containers, annotations) =
+        (CONTAINER_LISTS.iter().flat_map(|kind| items(&pod["spec"][kind])), &pod["metadata"]["annotations"]);
+    let mut ports = containers.flat_map(|container| items(&container["ports"]));
+    ports.any(|port| OTLP_PORTS.iter().any(|ours| port["containerPort"] == *ours))
+        || annotations["sidecar.opentelemetry.io/inject"].as_str().is_some_and(|collector| collector != "false")
+        || annotations["tracekeep.dev/receive-otlp"] == "false"
+}
+
+fn sidecar(pod: &Value, injection: &Injection<'_>, capture: Capture, policy: &str, inherited: &Inherited) -> Value {
+    let mut args = arguments(pod, injection, capture);
     let mount =
         |name: &str, path: &str, read_only: bool| json!({"name": name, "mountPath": path, "readOnly": read_only});
     let mut mounts = json!([

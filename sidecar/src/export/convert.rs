@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, KeyValueList};
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, Status, span, status::StatusCode};
 use serde_json::Value as Json;
-use tracekeep_genai::{Span, SpanKind, Value, attr};
+use tracekeep_genai::{Slot, Span, SpanKind, Value, attr};
 use tracekeep_redact::Redacted;
 
 use crate::pipeline::{KeptText, Scanned};
@@ -35,15 +35,43 @@ pub(super) fn span(span: &Redacted<Span>) -> otlp::Span {
     }
 }
 
-/// The attributes that a kept span gains.
-pub(super) fn text(text: &KeptText) -> impl Iterator<Item = KeyValue> {
-    let document =
-        |document: &Scanned| structured(serde_json::from_slice(document.json()).unwrap_or_default(), MAX_DEPTH);
-    let slots = text.by_slot().map(move |(slot, mut documents)| {
-        let value = if slot.is_list() { list(documents.map(document)) } else { documents.next().and_then(document) };
-        pair(slot.attribute(), value)
-    });
-    slots.chain([label(attr::KEEP_REASON, text.reason.name())])
+/// Gives a kept span its text. An agent's own attributes and events go back where they were.
+pub(super) fn add_text(span: &mut otlp::Span, text: &KeptText) {
+    let parse = |document: &Scanned| serde_json::from_slice::<Json>(document.json()).unwrap_or_default();
+    for (slot, documents) in text.by_slot() {
+        let mut documents = documents.map(parse);
+        let value = if slot.is_list() { documents.collect() } else { documents.next().unwrap_or_default() };
+        match (slot, value) {
+            (Slot::Attributes, fields) => span.attributes.extend(pairs(fields)),
+            (Slot::Events, Json::Array(events)) => {
+                span.events = events.into_iter().map(|one| event(one, span.start_time_unix_nano)).collect()
+            }
+            (_, value) => span.attributes.push(pair(slot.attribute(), structured(value, MAX_DEPTH))),
+        }
+    }
+    span.attributes.push(label(attr::KEEP_REASON, text.reason.name()));
+}
+
+fn event(mut event: Json, start: u64) -> span::Event {
+    span::Event {
+        time_unix_nano: start.saturating_add((event["after_start"].as_f64().unwrap_or(0.0) * 1e9) as u64),
+        name: event["name"].as_str().unwrap_or_default().to_owned(),
+        attributes: pairs(event["attributes"].take()),
+        dropped_attributes_count: 0,
+    }
+}
+
+/// Objects go back as the JSON strings that instrumentations send.
+fn pairs(fields: Json) -> Vec<KeyValue> {
+    let Json::Object(fields) = fields else { return Vec::new() };
+    let flat = |value: &Json| {
+        value.as_array().is_some_and(|items| items.iter().all(|item| !item.is_object() && !item.is_array()))
+    };
+    fields
+        .into_iter()
+        .map(|(key, value)| (key, flat(&value), value))
+        .map(|(key, flat, value)| pair(key, structured(value, flat.into())))
+        .collect()
 }
 
 pub(super) fn label(key: &str, value: &str) -> KeyValue {
@@ -63,6 +91,7 @@ fn fact(value: &Value) -> Option<Any> {
         Value::Label(label) => Any::StringValue(label.to_string()),
         Value::Text(text) => Any::StringValue(text.clone()),
         Value::Texts(texts) => return list(texts.iter().map(|text| Some(Any::StringValue(text.clone())))),
+        Value::Floats(numbers) => return list(numbers.iter().map(|number| Some(Any::DoubleValue(*number)))),
         Value::Int(number) => Any::IntValue(*number),
         Value::Float(number) => Any::DoubleValue(*number),
         Value::Bool(truth) => Any::BoolValue(*truth),

@@ -20,8 +20,8 @@ use tracekeep_service::tls::Roots;
 use super::sender::{DeliveryError, Destination};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const HTTP_PATH: &str = "/v1/traces";
-const GRPC_PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+pub(crate) const HTTP_PATH: &str = "/v1/traces";
+pub(crate) const GRPC_PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 /// `INVALID_ARGUMENT`, and `RESOURCE_EXHAUSTED`, which is how gRPC servers refuse a large message.
 const GRPC_REJECTIONS: [&str; 2] = ["3", "8"];
 

@@ -23,6 +23,8 @@ const STORE_BATCH_BYTES: usize = 4 << 20;
 /// Well under the 4 MiB that gRPC servers accept by default.
 const OTLP_BATCH_BYTES: usize = 1 << 20;
 
+const MAX_OTLP_SPAN_BYTES: usize = (4 << 20) - (16 << 10);
+
 pub(crate) struct Outbox {
     store: Option<StoreFeed>,
     otlp: OtlpFeed,
@@ -128,7 +130,16 @@ impl Sink for Outbox {
             return;
         }
         let mut span = convert::span(span);
-        span.attributes.extend(text.into_iter().flat_map(convert::text));
+        if let Some(text) = text {
+            let facts = span.clone();
+            convert::add_text(&mut span, text);
+            // A back end would refuse it, and its facts with it. The store still gets the text.
+            if span.encoded_len() > MAX_OTLP_SPAN_BYTES {
+                span = facts;
+                convert::add_text(&mut span, &KeptText { documents: Vec::new(), ..text.clone() });
+                self.otlp.spools.iter().for_each(|spool| spool.metrics.dropped("otlp_text", "too_large"));
+            }
+        }
         let (class, size) = (class_of(text), span.encoded_len());
         if self.otlp.drafts[class as usize].1 + size > OTLP_BATCH_BYTES {
             self.otlp.flush(class);

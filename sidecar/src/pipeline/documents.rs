@@ -2,47 +2,30 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 
-use tracekeep_genai::{Document, Format, Message, Part, Slot, Unparsed};
-use tracekeep_policy::EffectivePolicy;
-use tracekeep_redact::Redactor;
+use tracekeep_genai::{Document, Format, Message, Part, Role, Slot, Unparsed, canonical_json};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::meter::{Charge, Meter};
+use super::rules::Rules;
 use super::sink::Scanned;
 use crate::metrics::Metrics;
 
 /// What a string or a JSON value takes beyond its own bytes.
-const OVERHEAD_BYTES: usize = 24;
+const OVERHEAD_BYTES: usize = 72;
 
 /// The text of one span.
 pub(super) type Content = Vec<(Slot, Rc<Held>)>;
-
-/// A policy, with the redactor that it calls for.
-pub(super) struct Rules {
-    pub(super) policy: Arc<EffectivePolicy>,
-    pub(super) redactor: Redactor,
-    pub(super) key: [u8; 32],
-}
-
-impl Rules {
-    /// Stands for `text` without revealing it.
-    pub(super) fn pseudonym(&self, text: &str) -> [u8; 16] {
-        let mut pseudonym = [0; 16];
-        blake3::Hasher::new_keyed(&self.key).update(text.as_bytes()).finalize_xof().fill(&mut pseudonym);
-        pseudonym
-    }
-}
 
 /// An unredacted document in memory. It lives as long as some turn holds it.
 pub(super) struct Held {
     pub(super) document: Document,
     /// The same for every spelling of the document.
     pub(super) digest: u128,
+    pub(super) text_bytes: usize,
     scanned: RefCell<Option<Scan>>,
     charge: Charge,
 }
@@ -56,6 +39,10 @@ struct Scan {
 impl Held {
     pub(super) fn message(&self) -> Option<&Message> {
         self.document.message()
+    }
+
+    pub(super) fn is_instruction(&self) -> bool {
+        self.message().is_some_and(|message| message.role == Role::System)
     }
 
     pub(super) fn parts(&self) -> &[Part] {
@@ -116,9 +103,15 @@ impl Documents {
 
     pub(super) fn hold(&self, document: Document) -> Rc<Held> {
         let mut scale = Scale::default();
-        document.hash(&mut scale);
+        document.canonical(&mut |tag, bytes| scale.add(tag, bytes));
         let charge = self.meter.charge(size_of::<Held>() + scale.bytes);
-        Rc::new(Held { document, digest: scale.hash.digest128(), scanned: RefCell::default(), charge })
+        Rc::new(Held {
+            document,
+            digest: scale.hash.digest128(),
+            text_bytes: scale.text_bytes,
+            scanned: RefCell::default(),
+            charge,
+        })
     }
 }
 
@@ -129,20 +122,25 @@ pub(super) fn digest(value: impl Hash) -> u128 {
     hash.digest128()
 }
 
-/// Hashes a value and weighs it in the same pass.
+pub(super) fn json_digest(value: &serde_json::Value) -> u128 {
+    let mut scale = Scale::default();
+    canonical_json(value, &mut |tag, bytes| scale.add(tag, bytes));
+    scale.hash.digest128()
+}
+
+/// Hashes a document and weighs it in the same pass.
 #[derive(Default)]
 struct Scale {
     hash: Xxh3Default,
     bytes: usize,
+    text_bytes: usize,
 }
 
-impl Hasher for Scale {
-    fn write(&mut self, bytes: &[u8]) {
+impl Scale {
+    fn add(&mut self, tag: u8, bytes: &[u8]) {
+        self.hash.update(&(bytes.len() as u64 | u64::from(tag) << 56).to_be_bytes());
         self.hash.update(bytes);
         self.bytes += bytes.len() + OVERHEAD_BYTES;
-    }
-
-    fn finish(&self) -> u64 {
-        self.hash.digest()
+        self.text_bytes += if tag == b't' { bytes.len() } else { 0 };
     }
 }

@@ -6,12 +6,13 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use lru::LruCache;
-use tracekeep_genai::{Caller, SpanId, TraceId};
+use tracekeep_genai::{Asked, Part, SpanId, TraceId};
 
+use super::caller::Caller;
 use super::documents::digest;
-use super::history::{History, ReplyKeys};
+use super::history::{History, call_key};
 
-/// Two keys for each reply; about 4 MB when full. A conversation that has been forgotten starts anew.
+/// Two to four keys for each reply; about 4 MB when full. A conversation that has been forgotten starts anew.
 const MAX_KEYS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// How many users can stand at the very same point of the very same conversation.
 const MAX_TWINS: usize = 256;
@@ -20,28 +21,46 @@ const MAX_TWINS: usize = 256;
 pub(super) struct Conversation {
     pub(super) id: String,
     pub(super) given: bool,
+    /// Its tokens so far, as far as this sidecar has seen them.
+    pub(super) tokens: Cell<u64>,
 }
 
 /// One turn of a conversation.
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub(super) trace_id: TraceId,
-    /// Our `invoke_agent` span. A trace that the agent began has a root of its own.
+    /// The span of ours that its steps stand under. A trace that the agent began has a root of its own.
     pub(super) root: Option<SpanId>,
     /// With the turn's number in it, counted from 1.
     pub(super) conversation: Option<(Rc<Conversation>, u32)>,
 }
 
-/// The exchange that a request continues.
-pub(super) struct Earlier {
+/// A finished exchange.
+pub(super) struct Filed {
     pub(super) place: Place,
-    /// How many times the user has spoken since. None means that the turn goes on.
-    pub(super) questions: u32,
+    model: u128,
+    messages: usize,
+    continued: Cell<bool>,
 }
 
-struct Filed {
-    place: Place,
-    continued: Cell<bool>,
+/// The exchange that a request continues, and how.
+pub(super) struct Earlier {
+    pub(super) filed: Rc<Filed>,
+    /// How many times the user has spoken since. None means that the turn goes on.
+    pub(super) questions: u32,
+    pub(super) relation: Relation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Relation {
+    Continues,
+    /// With older messages left out.
+    Cuts,
+    Retries,
+    /// Retries with another model.
+    FallsBack,
+    /// Only the conversation's id is the same.
+    Follows,
 }
 
 pub(super) struct Links {
@@ -49,52 +68,120 @@ pub(super) struct Links {
     filed: LruCache<u128, VecDeque<Rc<Filed>>>,
 }
 
+/// A finished chat call, as it is filed.
+pub(super) struct Exchange<'a> {
+    pub(super) place: &'a Place,
+    pub(super) asked: &'a Asked,
+    pub(super) history: &'a History,
+    /// The id under which the provider may have stored it.
+    pub(super) response_id: Option<&'a str>,
+    pub(super) failed: bool,
+}
+
 impl Links {
     pub(super) fn new() -> Self {
         Self { filed: LruCache::sparse(MAX_KEYS) }
     }
 
-    pub(super) fn file_reply(&mut self, keys: ReplyKeys, place: &Place) {
-        self.file(&[keys.exact, keys.local], place);
-    }
-
-    pub(super) fn file_failure(&mut self, history: &History, place: &Place) {
-        self.file(&[retry_key(history)], place);
-    }
-
-    pub(super) fn find(&mut self, history: &History, caller: &Caller) -> Option<Earlier> {
-        // A first attempt at an opening is more likely another user than a retry.
-        let may_be_retry = !history.replies.is_empty() || caller.retries != Some(0);
-        if let Some(place) = may_be_retry.then(|| self.claim(retry_key(history))).flatten() {
-            return Some(Earlier { place, questions: 0 });
+    /// `replies` has the parts of each choice.
+    pub(super) fn file<'a>(&mut self, exchange: &Exchange<'_>, replies: impl Iterator<Item = &'a [Part]>) {
+        let Exchange { place, asked, history, response_id, failed } = *exchange;
+        let messages = history.keys_of_reply(&[]).after;
+        let filed = || {
+            Rc::new(Filed {
+                place: place.clone(),
+                
+                model: digest(&asked.model),
+                messages,
+                continued: Cell::new(false),
+            })
+        };
+        if failed {
+            self.put(retry_key(history, asked), &filed());
         }
-        history.replies.iter().enumerate().find_map(|(age, &(keys, questions))| {
-            let unclaimed = self.claim(keys.exact).or_else(|| self.claim(keys.local));
-            // Going on twice from one reply is a regenerated answer or an edited question.
-            let again = || Some(self.filed.get(&keys.exact).filter(|_| age == 0)?.back()?.place.clone());
-            Some(Earlier { place: unclaimed.or_else(again)?, questions })
+        let given = place.conversation.as_ref().filter(|(conversation, _)| conversation.given);
+        for key in given
+            .map(|(conversation, _)| conversation_key(&conversation.id))
+            .into_iter()
+            .chain(response_id.map(response_key))
+        {
+            self.filed.put(key, [filed()].into());
+        }
+        for keys in replies.map(|reply| history.keys_of_reply(reply)) {
+            let filed = filed();
+            [keys.exact, keys.local].into_iter().chain(keys.by_call).for_each(|key| self.put(key, &filed));
+        }
+    }
+
+    /// `results` has the ids of the tool results that are new in the request.
+    pub(super) fn find<'a>(
+        &mut self,
+        history: &History,
+        asked: &Asked,
+        caller: &Caller,
+        results: impl Iterator<Item = &'a str>,
+    ) -> Option<Earlier> {
+        // A first attempt at an opening is more likely another user than a retry.
+        let may_be_retry = !history.replies.is_empty() || caller.resends != Some(0) || caller.conversation.is_some();
+        if let Some(filed) = may_be_retry.then(|| self.claim(retry_key(history, asked))).flatten() {
+            let relation = if filed.model == digest(&asked.model) { Relation::Retries } else { Relation::FallsBack };
+            return Some(Earlier { filed, questions: 0, relation });
+        }
+        // Where the provider keeps the history, all of the request's messages are new.
+        let stored = |filed| Earlier { filed, questions: history.questions, relation: Relation::Continues };
+        if let Some(filed) = asked.earlier_response.as_deref().and_then(|id| self.latest(response_key(id))) {
+            return Some(stored(filed));
+        }
+        let mut results = results.filter_map(call_key);
+        let by_result = |filed| Earlier {
+            questions: history.replies.first().map_or(history.questions, |(_, questions)| *questions),
+            ..stored(filed)
+        };
+        self.by_replies(history).or_else(|| results.find_map(|key| self.claim(key)).map(by_result)).or_else(|| {
+            let filed = self.latest(conversation_key(caller.conversation.as_deref()?))?;
+            let asks = history.replies.first().map_or(history.questions, |(_, questions)| *questions).min(1);
+            Some(Earlier { filed, questions: asks, relation: Relation::Follows })
         })
     }
 
-    fn file(&mut self, keys: &[u128], place: &Place) {
-        let filed = Rc::new(Filed { place: place.clone(), continued: Cell::new(false) });
-        for &key in keys {
-            let twins = self.filed.get_or_insert_mut(key, || VecDeque::with_capacity(1));
-            if twins.len() >= MAX_TWINS || twins.front().is_some_and(|first| first.continued.get()) {
-                twins.pop_front();
-            }
-            twins.push_back(filed.clone());
+    fn by_replies(&mut self, history: &History) -> Option<Earlier> {
+        history.replies.iter().enumerate().find_map(|(age, &(keys, questions))| {
+            let unclaimed = keys.by_call.into_iter().chain([keys.exact, keys.local]).find_map(|key| self.claim(key));
+            // Going on twice from one reply is a regenerated answer or an edited question.
+            let filed = unclaimed.or_else(|| self.latest(keys.exact).filter(|_| age == 0))?;
+            let relation = if keys.after < filed.messages { Relation::Cuts } else { Relation::Continues };
+            Some(Earlier { filed, questions, relation })
+        })
+    }
+
+    fn put(&mut self, key: u128, filed: &Rc<Filed>) {
+        let twins = self.filed.get_or_insert_mut(key, || VecDeque::with_capacity(1));
+        if twins.len() >= MAX_TWINS || twins.front().is_some_and(|first| first.continued.get()) {
+            twins.pop_front();
         }
+        twins.push_back(filed.clone());
     }
 
     /// Each exchange is continued once, the longest waiting first.
-    fn claim(&mut self, key: u128) -> Option<Place> {
+    fn claim(&mut self, key: u128) -> Option<Rc<Filed>> {
         let filed = self.filed.get(&key)?.iter().find(|filed| !filed.continued.get())?;
         filed.continued.set(true);
-        Some(filed.place.clone())
+        Some(filed.clone())
+    }
+
+    fn latest(&mut self, key: u128) -> Option<Rc<Filed>> {
+        self.filed.get(&key)?.back().cloned()
     }
 }
 
-fn retry_key(history: &History) -> u128 {
-    digest(("retry", history.key()))
+fn retry_key(history: &History, asked: &Asked) -> u128 {
+    digest(("retry", history.key(), &asked.earlier_response))
+}
+
+fn response_key(id: &str) -> u128 {
+    digest(("response", id))
+}
+
+fn conversation_key(id: &str) -> u128 {
+    digest(("conversation", id))
 }

@@ -7,10 +7,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, Unreadable};
+use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, Unreadable};
 use tracekeep_policy::EffectivePolicy;
 
 use crate::metrics::Metrics;
+use crate::receiver::ReceivedSpan;
 
 /// Requests are given up first and replies next, so that an overloaded sidecar still counts its
 /// calls, and for as long as possible with their real usage.
@@ -25,6 +26,8 @@ pub(crate) type CallId = u64;
 pub(crate) enum Event {
     Began(CallId, Box<Began>, Lease),
     Ended(Box<Ended>),
+    Overheard(Box<Overheard>, Lease),
+    Received(Box<Received>, Lease),
 }
 
 /// A request, once it has been sent.
@@ -47,6 +50,21 @@ pub(crate) struct Ended {
     pub(crate) first_chunk: Option<Duration>,
     pub(crate) took: Duration,
     pub(crate) ending: Ending,
+}
+
+/// An answer on an event stream that the agent holds open.
+pub(crate) struct Overheard {
+    /// The stream's request.
+    pub(crate) head: RequestHead,
+    pub(crate) answer: RpcAnswer,
+    pub(crate) at: SystemTime,
+}
+
+/// One export of the agent's own spans.
+pub(crate) struct Received {
+    pub(crate) policy: Arc<EffectivePolicy>,
+    pub(crate) spans: Vec<ReceivedSpan>,
+    pub(crate) at: SystemTime,
 }
 
 impl Ended {
@@ -79,13 +97,18 @@ impl Queue {
         (Self { events, used: Arc::default(), next_call: AtomicU64::new(0), metrics }, receiver)
     }
 
+    /// False if there is no room, and the agent should send them again.
+    pub(crate) fn send_received(&self, received: Received) -> bool {
+        let lease = Lease::take(&self.used, received.spans.iter().map(|span| span.bytes).sum(), ROOM_FOR_REQUESTS);
+        lease.is_some_and(|lease| self.events.send(Event::Received(received.into(), lease)).is_ok())
+    }
+
     /// `None`, and counted, if the pipeline is hopelessly behind.
     pub(crate) fn ticket(&self) -> Option<Ticket> {
-        let mut lease = Lease { used: self.used.clone(), bytes: 0 };
-        if !lease.resize(TICKET_BYTES, ROOM_FOR_CALLS) {
+        let Some(lease) = Lease::take(&self.used, TICKET_BYTES, ROOM_FOR_CALLS) else {
             self.metrics.dropped("call", "overloaded");
             return None;
-        }
+        };
         Some(Ticket { call: self.next_call.fetch_add(1, Relaxed), events: self.events.clone(), lease })
     }
 }
@@ -114,6 +137,15 @@ impl Ticket {
         covered
     }
 
+    /// Without room the answer is dropped, and its call's span is written without it.
+    pub(crate) fn send_overheard(&self, overheard: Overheard) {
+        if let Some(lease) =
+            Lease::take(&self.lease.used, TICKET_BYTES + overheard.answer.reply.held_bytes(), ROOM_FOR_REPLIES)
+        {
+            _ = self.events.send(Event::Overheard(overheard.into(), lease));
+        }
+    }
+
     /// The request's room goes with it, and is freed as soon as the pipeline has read it.
     pub(crate) fn send(&mut self, began: Began) {
         let bytes = std::mem::replace(&mut self.lease.bytes, TICKET_BYTES) - TICKET_BYTES;
@@ -128,6 +160,11 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    fn take(used: &Arc<AtomicUsize>, bytes: usize, limit: usize) -> Option<Self> {
+        let mut lease = Self { used: used.clone(), bytes: 0 };
+        lease.resize(bytes, limit).then_some(lease)
+    }
+
     fn resize(&mut self, bytes: usize, limit: usize) -> bool {
         let fits = |used: usize| Some(used - self.bytes + bytes).filter(|&after| after <= limit || after <= used);
         let resized = self.used.fetch_update(Relaxed, Relaxed, fits).is_ok();

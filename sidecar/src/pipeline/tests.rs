@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
 use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, attr, recognise};
-use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_manifest};
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_policy};
 use tracekeep_redact::Redacted;
 
 use super::*;
@@ -49,18 +49,24 @@ impl Rig {
     fn new(hold_bytes: usize) -> Self {
         let payments = json!({"name": "payments", "match": {"paths": ["/pay"]}, "risk": "High"});
         let spec = json!({"routes": [payments], "sampling": {"percent": 0, "slowerThan": "60s", "hold": "15m"}});
-        let policy = check_manifest(
+        let policy = check_policy(
             &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
         );
         let metrics = Arc::new(Metrics::new().0);
         Self {
             tracer: Tracer::new(
-                Settings { agent: "a".into(), hold_bytes, key: [0; 32] },
+                Settings {
+                    agent: "a".into(),
+                    agent_version: None,
+                    hold_bytes,
+                    key: NamespaceKey::derive(0, "", ""),
+                    receives: true,
+                },
                 Recorded::default(),
                 metrics.clone(),
             ),
             queue: Queue::new(metrics),
-            policy: Arc::new(vec![policy.unwrap()].into()),
+            policy: Arc::new(EffectivePolicy::new(vec![policy.unwrap()], Vec::new())),
             now: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         }
     }

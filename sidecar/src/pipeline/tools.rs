@@ -5,14 +5,19 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use serde_json::Value;
-use tracekeep_genai::{Document, Message, Part, Slot, SpanId};
+use tracekeep_genai::{Asked, Document, Message, Part, Slot, SpanId};
 use tracekeep_policy::{Call, EffectivePolicy, Treatment};
 
-use super::documents::{Content, Documents, Held, Rules};
+use super::documents::{Content, Documents, Held};
+use super::random_id;
+use super::rules::Rules;
 
 /// Shorter arguments, such as a currency or a small amount, turn up in anyone's call.
 const MIN_TELLING_BYTES: usize = 4;
 const WITHHELD: &str = "[withheld by policy]";
+/// What frameworks call the tool that carries a structured answer, and runs nothing.
+const ANSWER_TOOLS: [&str; 5] =
+    ["final_result", "final_answer", "final_output", "structured_output", "set_model_response"];
 
 /// A tool that the model has asked for and the agent has not yet answered.
 pub(super) struct AwaitedTool {
@@ -22,19 +27,97 @@ pub(super) struct AwaitedTool {
     pub(super) parent: Option<SpanId>,
     pub(super) arguments: Rc<Held>,
     pub(super) asked: SystemTime,
+    /// Those of the agent that asked for it.
+    pub(super) instructions: Option<u128>,
     pub(super) treatment: Treatment,
     pub(super) rules: Rc<Rules>,
-    /// Whether an HTTP call was placed under it.
-    pub(super) has_calls: bool,
+    pub(super) observed: Observed,
+}
+
+/// How much of a tool's work has passed through the sidecar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Observed {
+    Nothing,
+    Calls,
+    /// It ran over MCP, and that call is its span.
+    Whole,
+}
+
+/// The model call that asks for tools.
+pub(super) struct Asker<'a> {
+    pub(super) parent: Option<SpanId>,
+    pub(super) end: SystemTime,
+    pub(super) instructions: Option<u128>,
+    pub(super) treatment: &'a Treatment,
+    pub(super) rules: &'a Rc<Rules>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ToolResult<'a> {
+    pub(super) id: &'a str,
+    pub(super) response: &'a Value,
+    pub(super) is_error: bool,
+}
+
+/// The results among the messages that are new in a request.
+pub(super) fn results(news: &[(Slot, Rc<Held>)]) -> Vec<ToolResult<'_>> {
+    let results = news.iter().flat_map(|(_, held)| held.parts()).filter_map(|part| match part {
+        Part::ToolCallResponse { id, response, is_error } => Some(ToolResult { id, response, is_error: *is_error }),
+        _ => None,
+    });
+    results.collect()
+}
+
+/// Takes the answered tools out of `awaited`. Where the API has no ids and the agent made up its
+/// own, results go to the tools in order.
+pub(super) fn pair<'a>(
+    awaited: &mut Vec<AwaitedTool>,
+    results: &[ToolResult<'a>],
+) -> Vec<(AwaitedTool, ToolResult<'a>)> {
+    let take = |result: &ToolResult<'a>| {
+        let by_id = awaited.iter().position(|tool| tool.call_id == result.id);
+        let at =
+            by_id.or_else(|| awaited.iter().position(|tool| tool.call_id == tool.name || tool.call_id.is_empty()))?;
+        Some((awaited.remove(at), *result))
+    };
+    results.iter().filter_map(take).collect()
 }
 
 impl AwaitedTool {
-    /// Its result among the messages that are new in a request, and whether that is an error.
-    pub(super) fn result_in<'a>(&self, news: &'a [(Slot, Rc<Held>)]) -> Option<(&'a Value, bool)> {
-        news.iter().flat_map(|(_, held)| held.parts()).find_map(|part| match part {
-            Part::ToolCallResponse { id, response, is_error } if *id == self.call_id => Some((response, *is_error)),
-            _ => None,
+    /// `None` for a part that is no tool call.
+    pub(super) fn new(part: &Part, asker: &Asker<'_>, documents: &Documents) -> Option<Self> {
+        let Part::ToolCall { id, name, arguments } = part else { return None };
+        let mut treatment = treatment(&asker.rules.policy, name);
+        // Its arguments are part of the call's text, and it takes the call's chance of being sampled.
+        treatment.content &= asker.treatment.content;
+        if treatment.route.is_none() {
+            treatment.percent = asker.treatment.percent;
+        }
+        Some(Self {
+            call_id: id.clone(),
+            name: name.clone(),
+            span_id: random_id(),
+            parent: asker.parent,
+            arguments: documents.hold(Document::Json(arguments.clone())),
+            asked: asker.end,
+            instructions: asker.instructions,
+            treatment,
+            rules: asker.rules.clone(),
+            observed: Observed::Nothing,
         })
+    }
+
+    pub(super) fn only_carries_the_answer(&self) -> bool {
+        self.treatment.route.is_none() && ANSWER_TOOLS.iter().any(|name| self.name.starts_with(name))
+    }
+
+    /// If an MCP call runs a tool of this name, whether its arguments are the same too. Frameworks
+    /// put the server's name in front of the tool's.
+    pub(super) fn is_run_by(&self, asked: &Asked, content: &Content) -> Option<bool> {
+        let prefix = self.name.strip_suffix(asked.tools.first()?)?;
+        let same_arguments =
+            content.iter().any(|(slot, held)| *slot == Slot::Arguments && held.digest == self.arguments.digest);
+        (!prefix.ends_with(char::is_alphanumeric)).then_some(same_arguments)
     }
 
     /// How many bytes of its arguments appear in an HTTP request's text.
@@ -54,7 +137,7 @@ impl AwaitedTool {
     }
 }
 
-pub(super) fn treatment(policy: &EffectivePolicy, tool: &str) -> Treatment {
+fn treatment(policy: &EffectivePolicy, tool: &str) -> Treatment {
     policy.treatment(&Call { tool: Some(tool), ..Call::default() })
 }
 

@@ -1,27 +1,36 @@
-//! Follows each call from its request to its span, and finds the turn that it belongs to.
+//! Follows each call from its request to its span.
 
+mod deferred;
+mod facts;
 mod placement;
+mod reported;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use http::StatusCode;
 use tracekeep_genai::{
-    Attributes, CallRecord, Caller, Document, Ending, Format, Operation, Outcome, Part, Reply, Request, RequestHead,
-    Slot, SpanKind, Unreadable, Usage, Usd, attr,
+    Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, Request, RequestHead, Slot, SpanKind,
 };
 use tracekeep_policy::{Call, EffectivePolicy, KeepReason, Treatment};
+use tracekeep_protocol::ingest::NamespaceKey;
 
+use self::deferred::Deferred;
 use self::placement::Placement;
-use super::documents::{Content, Documents, Rules};
+use self::reported::Inbox;
+use super::caller::{Caller, Labels};
+use super::documents::{Content, Documents};
 use super::history::History;
 use super::http_call;
-use super::links::Links;
+use super::links::{Exchange, Links};
 use super::meter::Meter;
 use super::queue::{Began, CallId, Ended, Event};
+use super::rules::Rules;
+use super::seen::{Print, Seen};
 use super::sink::Sink;
-use super::tools::{self, AwaitedTool};
+use super::tools::{self, Asker, AwaitedTool};
 use super::turn::{Context, Step};
 use super::turns::Turns;
 use crate::metrics::Metrics;
@@ -34,62 +43,101 @@ const GIVEN_TRACE_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Settings {
     pub(crate) agent: String,
+    pub(crate) agent_version: Option<String>,
     /// The memory for turns that wait for a verdict.
     pub(crate) hold_bytes: usize,
-    /// For pseudonyms.
-    pub(crate) key: [u8; 32],
+    /// For pseudonyms, until the store has given the namespace's.
+    pub(crate) key: NamespaceKey,
+    /// Whether the agent's own spans may arrive.
+    pub(crate) receives: bool,
 }
 
-/// A call between its two events.
+/// A call whose request has been read.
+#[derive(Clone)]
 struct OpenCall {
     format: &'static Format,
     head: RequestHead,
-    operation: Operation,
-    model: Option<String>,
-    stream: bool,
-    size: usize,
-    unreadable: Option<Unreadable>,
+    asked: Asked,
     started: SystemTime,
     attributes: Attributes,
     content: Content,
-    /// For a chat call.
+    /// For a call that is a step of a conversation.
     history: Option<History>,
+    labels: Labels,
     placement: Placement,
     treatment: Treatment,
     rules: Rc<Rules>,
 }
 
+/// What came of a call.
+#[derive(Clone)]
+struct Answer {
+    status: Option<StatusCode>,
+    reply: Reply,
+    first_chunk: Option<Duration>,
+    took: Duration,
+    ending: Ending,
+}
+
+impl OpenCall {
+    fn record<'a>(&'a self, Answer { status, reply, first_chunk, ending, .. }: &'a Answer) -> CallRecord<'a> {
+        let Self { format, head, asked, started, .. } = self;
+        CallRecord {
+            format,
+            head,
+            asked,
+            started: *started,
+            status: *status,
+            first_chunk: *first_chunk,
+            reply,
+            ending: *ending,
+        }
+    }
+}
+
 pub(super) struct Tracer<S> {
     context: Context<S>,
     hold_bytes: usize,
-    key: [u8; 32],
+    key: NamespaceKey,
     rules: Option<Rc<Rules>>,
     documents: Documents,
     links: Links,
     turns: Turns,
     open: HashMap<CallId, OpenCall>,
-    /// When the last high-risk call came that had no trace context.
+    deferred: Deferred,
+    inbox: Inbox,
+    /// When the last high-risk call came that could not be tied to a turn by its context.
     last_stray_risk: Option<SystemTime>,
 }
 
 impl<S: Sink> Tracer<S> {
-    pub(super) fn new(Settings { agent, hold_bytes, key }: Settings, sink: S, metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(
+        Settings { agent, agent_version, hold_bytes, key, receives }: Settings,
+        sink: S,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let meter = Meter::default();
         Self {
             documents: Documents::new(meter.clone()),
-            context: Context { sink, metrics, meter, agent },
+            context: Context { sink, metrics, meter, agent, agent_version, seen: receives.then(Seen::default) },
             hold_bytes,
             key,
             rules: None,
             links: Links::new(),
             turns: Turns::new(),
             open: HashMap::new(),
+            deferred: Deferred::new(),
+            inbox: Inbox::new(),
             last_stray_risk: None,
         }
     }
 
     pub(super) fn sink(&mut self) -> &mut S {
         &mut self.context.sink
+    }
+
+    pub(super) fn use_key(&mut self, key: NamespaceKey) {
+        (self.key, self.rules) = (key, None);
     }
 
     pub(super) fn handle(&mut self, event: Event) {
@@ -99,15 +147,22 @@ impl<S: Sink> Tracer<S> {
                 self.open.insert(id, call);
             }
             Event::Ended(ended) => {
-                if let Some(call) = self.open.remove(&ended.ticket.call) {
-                    self.end(call, *ended);
-                }
+                let Ended { ticket, status, reader, first_chunk, took, ending } = *ended;
+                let Some(call) = self.open.remove(&ticket.call) else { return };
+                let reply = reader.map_or_else(Reply::unread, |reader| {
+                    reader.map(|reader| reader.finish(ending == Ending::Complete)).unwrap_or_default()
+                });
+                self.conclude_or_defer(call, Answer { status, reply, first_chunk, took, ending });
             }
+            Event::Overheard(overheard, _room) => self.overhear(*overheard),
+            Event::Received(received, _room) => self.receive(*received),
         }
         self.turns.shrink(self.hold_bytes, &mut self.context);
     }
 
     pub(super) fn tick(&mut self, now: SystemTime) {
+        self.give_up_on_answers(Some(now));
+        self.merge_quiet_traces(Some(now));
         self.turns.tick(now, &mut self.context);
         self.context.metrics.held_bytes.set(self.held_bytes() as i64);
     }
@@ -118,98 +173,86 @@ impl<S: Sink> Tracer<S> {
 
     /// Decides every open turn.
     pub(super) fn finish(mut self) -> S {
+        self.give_up_on_answers(None);
+        self.merge_quiet_traces(None);
         self.turns.end_all(&mut self.context);
         self.context.sink
     }
 
     fn rules(&mut self, policy: Arc<EffectivePolicy>) -> Rc<Rules> {
         let current = self.rules.take().filter(|rules| Arc::ptr_eq(&rules.policy, &policy));
-        self.rules
-            .insert(current.unwrap_or_else(|| Rc::new(Rules { redactor: policy.redactor(), policy, key: self.key })))
-            .clone()
+        self.rules.insert(current.unwrap_or_else(|| Rules::new(policy, self.key.clone()).into())).clone()
     }
 
-    fn begin(&mut self, Began { policy, format, head, body, size, mut unreadable, started }: Began) -> OpenCall {
+    fn begin(&mut self, Began { policy, format, head, body, size, unreadable, started }: Began) -> OpenCall {
         let rules = self.rules(policy);
-        let Request { operation, model, stream, attributes, content } =
-            format.read_request(&head, &body).unwrap_or_else(|why| {
-                unreadable.get_or_insert(why);
-                Request::new(format.operation)
-            });
+        let read = format.read_request(&head, &body);
+        let unreadable = unreadable.or(read.as_ref().err().copied());
+        let request = read.unwrap_or_else(|_| Request::new(format.operation));
+        let caller = Caller::of(&head, &request, &rules);
         let content: Content =
-            content.iter().map(|unparsed| (unparsed.slot, self.documents.read(format, unparsed))).collect();
-        let treatment =
-            rules.policy.treatment(&Call { model: model.as_deref(), ..http_call(&head, &head.resolved_path()) });
-        let caller = Caller::of(&head);
-        let history = (operation == Operation::Chat).then(|| History::of(&content, caller.conversation.as_deref()));
-        let placement = match &history {
-            Some(history) => self.place_by_history(history, &content, &caller, &rules, started),
-            None => self.place_by_waiting(&content, &caller, &treatment, &rules, started),
-        };
-        let turn = self.turns.enter(&placement.place, placement.is_new, &rules, started, &self.context);
-        turn.open_calls += 1;
-        turn.keep(
-            placement.inherited.max(treatment.high_risk.then_some(KeepReason::HighRisk)),
-            &treatment,
-            &mut self.context,
-        );
-        OpenCall {
+            request.content.iter().map(|unparsed| (unparsed.slot, self.documents.read(format, unparsed))).collect();
+        let (asked, attributes) = (Asked { bytes: size, unreadable, ..request.asked }, request.attributes);
+        let treatment = treatment(&rules.policy, &head, &asked);
+        let history = asked.operation.generates().then(|| History::of(&content, caller.conversation.as_deref()));
+        let placement = Placement::alone();
+        let labels = caller.labels.clone();
+        let mut call = OpenCall {
             format,
             head,
-            operation,
-            model,
-            stream,
-            size,
-            unreadable,
+            asked,
             started,
             attributes,
             content,
             history,
+            labels,
             placement,
             treatment,
             rules,
-        }
+        };
+        self.place(&mut call, &caller);
+        facts::describe_request(&mut call, caller);
+        let turn = self.turns.enter(&call.placement.place, call.placement.is_new, &call.rules, started, &self.context);
+        turn.open_calls += 1;
+        let reason = call.placement.inherited.max(call.treatment.high_risk.then_some(KeepReason::HighRisk));
+        turn.keep(reason, &call.treatment, &mut self.context);
+        call
     }
 
-    fn end(&mut self, mut call: OpenCall, ended: Ended) {
-        let Ended { status, reader, first_chunk, took, ending, ticket: _room } = ended;
-        let reply = match reader {
-            Ok(reader) => reader.map(|reader| reader.finish(ending == Ending::Complete)).unwrap_or_default(),
-            Err(why) => Reply::unread(why),
-        };
-        let record = CallRecord {
-            format: call.format,
-            head: &call.head,
-            operation: call.operation,
-            model: call.model.as_deref(),
-            stream: call.stream,
-            request_bytes: call.size,
-            request_unreadable: call.unreadable,
-            started: call.started,
-            status,
-            first_chunk,
-            reply: &reply,
-            ending,
-        };
-        let (outcome, usage, name) = (record.outcome(), record.usage(), record.span_name());
-        let cost = usage.as_ref().and_then(|usage| record.cost(usage));
-        record.describe(usage.as_ref(), cost, &mut call.attributes);
-        call.attributes.add_some(attr::LINK, call.placement.link);
-        measure(&self.context.metrics, &record, outcome, usage.as_ref(), cost);
+    /// Makes the call's span. One of the kind `Internal` is no HTTP exchange, but a background response.
+    fn conclude(&mut self, mut call: OpenCall, answer: Answer, kind: SpanKind) {
+        let mut attributes = std::mem::take(&mut call.attributes);
+        let record = call.record(&answer);
+        let spent = record.spent(&|model| call.rules.own_rates(model, (&call.head.host, call.head.port), call.started));
+        let (outcome, name, pending) = (record.outcome(), record.span_name(), record.is_pending());
+        record.describe(&mut attributes);
+        spent.as_ref().inspect(|spent| spent.describe(&mut attributes));
+        if kind == SpanKind::Client {
+            record.describe_exchange(&mut attributes);
+        }
+        self.context.metrics.count_call(call.asked.operation, outcome, record.unreadable(), spent.as_ref());
+        let Answer { reply, first_chunk, took, .. } = answer;
+        let exact_tokens = spent.as_ref().filter(|spent| !spent.usage.estimated).and_then(|spent| spent.usage.output);
+        let id = reply.id.as_deref().or(call.placement.tool_call_id.as_deref());
+        let names =
+            [call.asked.model.as_deref().or(call.asked.tools.first().map(String::as_str)), reply.model.as_deref()];
+        let print = Print::new(call.asked.operation, id, names, exact_tokens);
 
-        let end = call.started + took;
+        let (end, response_id) = (call.started + took, reply.id.clone().filter(|_| call.format.stores_responses));
+        let replied_from = call.content.len();
         call.content
             .extend(reply.into_content().into_iter().map(|(slot, document)| (slot, self.documents.hold(document))));
-        let awaited = self.file(&call, outcome, end);
+        facts::describe_output(&call.content[replied_from..], &call.rules, &mut attributes);
+        let awaited = if pending { Vec::new() } else { self.file(&call, response_id.as_deref(), outcome, end) };
         tools::withhold(&mut call.content, &call.rules.policy, &self.documents);
 
-        let OpenCall { placement: Placement { place, parent, .. }, attributes, content, treatment, rules, .. } = call;
+        let OpenCall { placement, content, labels, treatment, rules, history, asked, started, .. } = call;
+        let Placement { place, id, parent, given, .. } = placement;
         let turn = self.turns.enter(&place, false, &rules, end, &self.context);
-        turn.open_calls -= 1;
-        turn.count(usage.as_ref(), cost, call.history.is_some().then_some(outcome));
+        turn.open_calls = turn.open_calls.saturating_sub(u32::from(kind == SpanKind::Client));
+        turn.count(&place, spent.as_ref(), history.as_ref().map(|_| outcome), &mut attributes);
         // An agent may start a tool while the reply that asks for it is still streaming.
-        let answering_since =
-            first_chunk.map(|wait| call.started + wait).filter(|_| call.stream && parent == place.root);
+        let answering_since = first_chunk.map(|wait| started + wait).filter(|_| asked.stream && !given);
         let suspect = answering_since.is_some_and(|since| self.last_stray_risk >= Some(since));
         for tool in &awaited {
             turn.keep(
@@ -218,16 +261,36 @@ impl<S: Sink> Tracer<S> {
                 &mut self.context,
             );
         }
-        turn.awaited.extend(awaited);
-        let (id, kind, start) = (random_id(), SpanKind::Client, call.started);
-        let step =
-            Step { id, parent, name, kind, start, end, outcome: Some(outcome), attributes, content, treatment, rules };
-        turn.add(step, true, &mut self.context);
+        turn.awaited.extend(awaited.into_iter().filter(|tool| !tool.only_carries_the_answer()));
+        let (outcome, print) = (Some(outcome), Some(print));
+        turn.add(
+            Step {
+                id,
+                parent,
+                name,
+                kind,
+                start: started,
+                end,
+                outcome,
+                attributes,
+                labels,
+                print,
+                content,
+                treatment,
+                rules,
+            },
+            true,
+            &mut self.context,
+        );
 
-        match (turn.awaited.is_empty(), call.placement.given) {
+        match (turn.awaited.is_empty() && !pending, given) {
             (false, _) => {}
             (true, true) => self.turns.end_after(&place.trace_id, GIVEN_TRACE_WAIT),
-            (true, false) if outcome.is_failure() && call.history.is_some() => {
+            (true, false) if history.is_some() && outcome.is_some_and(Outcome::is_failure) => {
+                self.turns.end_after(&place.trace_id, RETRY_WAIT)
+            }
+            // A step beside the conversation, such as a fetch, does not end it.
+            (true, false) if history.is_none() && place.root.is_some() => {
                 self.turns.end_after(&place.trace_id, RETRY_WAIT)
             }
             (true, false) => self.turns.end(&place.trace_id, &mut self.context),
@@ -235,56 +298,41 @@ impl<S: Sink> Tracer<S> {
     }
 
     /// Files a chat call for the request that will continue it, and returns the tools that it asks for.
-    fn file(&mut self, call: &OpenCall, outcome: Outcome, end: SystemTime) -> Vec<AwaitedTool> {
+    fn file(
+        &mut self,
+        call: &OpenCall,
+        response_id: Option<&str>,
+        outcome: Outcome,
+        end: SystemTime,
+    ) -> Vec<AwaitedTool> {
         let Some(history) = &call.history else { return Vec::new() };
-        if outcome.is_failure() {
-            self.links.file_failure(history, &call.placement.place);
-        }
         let replies = || call.content.iter().filter(|(slot, _)| *slot == Slot::Output).map(|(_, held)| held.parts());
-        for reply in replies() {
-            self.links.file_reply(history.keys_of_reply(reply), &call.placement.place);
-        }
-        let awaited = replies().flatten().filter_map(|part| {
-            let Part::ToolCall { id, name, arguments } = part else { return None };
-            let mut treatment = tools::treatment(&call.rules.policy, name);
-            // Its arguments are part of this call's text, and it takes this call's chance of being sampled.
-            treatment.content &= call.treatment.content;
-            if treatment.route.is_none() {
-                treatment.percent = call.treatment.percent;
-            }
-            Some(AwaitedTool {
-                call_id: id.clone(),
-                name: name.clone(),
-                span_id: random_id(),
-                parent: call.placement.parent,
-                arguments: self.documents.hold(Document::Json(arguments.clone())),
-                asked: end,
-                treatment,
-                rules: call.rules.clone(),
-                has_calls: false,
-            })
-        });
-        awaited.collect()
+        let exchange = Exchange {
+            place: &call.placement.place,
+            asked: &call.asked,
+            history,
+            response_id,
+            failed: outcome.is_failure(),
+        };
+        self.links.file(&exchange, replies());
+        let asker = Asker {
+            parent: call.placement.parent,
+            end,
+            instructions: history.instructions,
+            treatment: &call.treatment,
+            rules: &call.rules,
+        };
+        replies().flatten().filter_map(|part| AwaitedTool::new(part, &asker, &self.documents)).collect()
     }
 }
 
-fn random_id<const N: usize>() -> [u8; N] {
-    let mut id = [0; N];
-    fastrand::fill(&mut id);
-    id
-}
-
-fn measure(metrics: &Metrics, record: &CallRecord<'_>, outcome: Outcome, usage: Option<&Usage>, cost: Option<Usd>) {
-    metrics.calls.get_or_create(&[("operation", record.operation.name()), ("outcome", outcome.name())]).inc();
-    if let Some(why) = record.unreadable() {
-        metrics.unreadable.get_or_create(&[("reason", why.name())]).inc();
-    }
-    let Some(usage) = usage else { return };
-    for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
-        metrics.tokens.get_or_create(&[("direction", direction)]).inc_by(tokens.unwrap_or(0));
-    }
-    match cost {
-        Some(cost) => _ = metrics.cost.inc_by(cost.dollars()),
-        None => _ = metrics.unpriced.inc(),
-    }
+/// A batch of tool calls gets the strictest treatment of any of them.
+fn treatment(policy: &EffectivePolicy, head: &RequestHead, asked: &Asked) -> Treatment {
+    let path = head.resolved_path();
+    let of = |tool| policy.treatment(&Call { model: asked.model.as_deref(), tool, ..http_call(head, &path) });
+    let stricter = |a: Treatment, b: Treatment| Treatment {
+        content: a.content && b.content,
+        ..if b.high_risk && !a.high_risk { b } else { a }
+    };
+    asked.tools.iter().map(|tool| of(Some(tool))).reduce(stricter).unwrap_or_else(|| of(None))
 }

@@ -5,15 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tracekeep_genai::{Attributes, Operation, Outcome, Slot, Span, SpanId, SpanKind, Usage, Usd, Value, attr};
+use tracekeep_genai::{Attributes, Operation, Outcome, Slot, Span, SpanId, SpanKind, Spent, Usd, Value, attr};
 use tracekeep_policy::{Call, KeepReason, Treatment};
 use tracekeep_redact::Redacted;
 
-use super::documents::{Content, Held, Rules};
+use super::caller::Labels;
+use super::documents::{Content, Held};
 use super::links::Place;
 use super::meter::{Charge, Meter};
+use super::rules::Rules;
+use super::seen::{Print, Seen, Sighting};
 use super::sink::{KeptText, Sink};
-use super::tools::AwaitedTool;
+use super::tools::{AwaitedTool, Observed};
 use crate::metrics::Metrics;
 
 /// A trace that never ends holds only its latest steps.
@@ -26,8 +29,10 @@ pub(super) struct Context<S> {
     pub(super) sink: S,
     pub(super) metrics: Arc<Metrics>,
     pub(super) meter: Meter,
-    /// Names the root spans.
     pub(super) agent: String,
+    pub(super) agent_version: Option<String>,
+    /// Kept only where the agent's own spans may arrive.
+    pub(super) seen: Option<Seen>,
 }
 
 /// A finished step, before it has its place in the turn.
@@ -40,6 +45,8 @@ pub(super) struct Step {
     pub(super) end: SystemTime,
     pub(super) outcome: Option<Outcome>,
     pub(super) attributes: Attributes,
+    pub(super) labels: Labels,
+    pub(super) print: Option<Print>,
     pub(super) content: Content,
     pub(super) treatment: Treatment,
     pub(super) rules: Rc<Rules>,
@@ -64,6 +71,8 @@ struct Summary {
     input_tokens: u64,
     output_tokens: u64,
     cost: Option<Usd>,
+    /// What the last model call read and wrote.
+    context_tokens: Option<u64>,
     outcome: Option<Outcome>,
 }
 
@@ -73,6 +82,7 @@ pub(super) struct Turn {
     pub(super) last_active: SystemTime,
     pub(super) open_calls: u32,
     pub(super) awaited: Vec<AwaitedTool>,
+    labels: Labels,
     kept: Option<KeepReason>,
     /// The longest that any step asks for.
     lifetime: Duration,
@@ -85,7 +95,15 @@ pub(super) struct Turn {
 
 impl Turn {
     pub(super) fn new(place: Place, rules: Rc<Rules>, started: SystemTime, meter: &Meter) -> Self {
-        let summary = Summary { started, calls: 0, input_tokens: 0, output_tokens: 0, cost: None, outcome: None };
+        let summary = Summary {
+            started,
+            calls: 0,
+            input_tokens: 0,
+            output_tokens: 0,
+            cost: None,
+            context_tokens: None,
+            outcome: None,
+        };
         Self {
             summary: place.root.map(|_| summary),
             place,
@@ -93,6 +111,7 @@ impl Turn {
             last_active: started,
             open_calls: 0,
             awaited: Vec::new(),
+            labels: Labels::default(),
             kept: None,
             lifetime: Duration::ZERO,
             revision: 0,
@@ -110,13 +129,33 @@ impl Turn {
         self.kept
     }
 
-    pub(super) fn count(&mut self, usage: Option<&Usage>, cost: Option<Usd>, outcome: Option<Outcome>) {
+    /// Adds a call to the running totals. `answered` is the outcome of a step of the conversation.
+    pub(super) fn count(
+        &mut self,
+        place: &Place,
+        spent: Option<&Spent>,
+        answered: Option<Outcome>,
+        attributes: &mut Attributes,
+    ) {
+        let (input, output) =
+            spent.map_or((0, 0), |spent| (spent.usage.input.unwrap_or(0), spent.usage.output.unwrap_or(0)));
+        let context_tokens = answered.and(spent).map(|_| input + output);
+        attributes.add_some(attr::CONTEXT_TOKENS, context_tokens);
+        if let Some((conversation, _)) = &place.conversation {
+            conversation.tokens.update(|tokens| tokens + input + output);
+            attributes.add_some(attr::CONVERSATION_TOKENS, answered.map(|_| conversation.tokens.get()));
+        }
         let Some(summary) = &mut self.summary else { return };
         summary.calls += 1;
-        summary.input_tokens += usage.and_then(|usage| usage.input).unwrap_or(0);
-        summary.output_tokens += usage.and_then(|usage| usage.output).unwrap_or(0);
-        summary.cost = cost.into_iter().chain(summary.cost).reduce(|a, b| a + b);
-        summary.outcome = outcome.or(summary.outcome);
+        summary.input_tokens += input;
+        summary.output_tokens += output;
+        summary.cost = spent
+            .and_then(|spent| Some(spent.cost.as_ref()?.amount))
+            .into_iter()
+            .chain(summary.cost)
+            .reduce(|a, b| a + b);
+        (summary.context_tokens, summary.outcome) =
+            (context_tokens.or(summary.context_tokens), answered.or(summary.outcome));
     }
 
     /// Sends the step's facts at once, and its text if the turn is kept. `votes` is whether the step
@@ -126,8 +165,25 @@ impl Turn {
         let verdict =
             step.rules.policy.verdict(&step.treatment, &self.place.trace_id, step.outcome.and_then(anomaly), took);
         self.keep(verdict.filter(|_| votes), &step.treatment, context);
-        self.describe(&mut step);
-        let Step { id, parent, name, kind, start, end, outcome, attributes, content, treatment, rules } = step;
+        self.describe(&mut step, context);
+        let Step {
+            id,
+            parent,
+            name,
+            kind,
+            start,
+            end,
+            outcome,
+            attributes,
+            labels: _,
+            print,
+            content,
+            treatment,
+            rules,
+        } = step;
+        if let (Some(seen), Some(print)) = (&mut context.seen, print) {
+            seen.add(Sighting { print, place: self.place.clone(), span_id: id, start, end, claimed: false });
+        }
         let failed = matches!(outcome, Some(Outcome::Error | Outcome::Timeout));
         let span = rules.redactor.redact(Span {
             trace_id: self.place.trace_id,
@@ -158,7 +214,19 @@ impl Turn {
         self.publish(self.steps.len() - 1, context);
     }
 
-    fn describe(&self, Step { attributes, treatment, rules, outcome, .. }: &mut Step) {
+    fn describe(
+        &mut self,
+        Step { attributes, labels, treatment, rules, outcome, .. }: &mut Step,
+        context: &Context<impl Sink>,
+    ) {
+        self.labels.fill_from(labels);
+        labels.fill_from(&self.labels);
+        std::mem::take(labels).describe(attributes);
+        // An agent's own span may name a sub-agent.
+        if attributes.get(attr::AGENT_NAME).is_none() {
+            attributes.add(attr::AGENT_NAME, Value::label(&context.agent));
+            attributes.set_some(attr::AGENT_VERSION, context.agent_version.as_ref().map(Value::label));
+        }
         attributes.add_some(attr::OUTCOME, outcome.map(Outcome::name));
         attributes.add_some(attr::ROUTE, treatment.route.take().map(Value::label));
         attributes.add(attr::POLICY_HASH, Value::label(rules.policy.hash()));
@@ -212,6 +280,10 @@ impl Turn {
         end: SystemTime,
         context: &mut Context<impl Sink>,
     ) {
+        if tool.observed == Observed::Whole {
+            return;
+        }
+        let print = Some(Print::new(Operation::ExecuteTool, Some(&tool.call_id), [Some(&tool.name), None], None));
         let failed = result.as_ref().map(|(_, failed)| *failed);
         let mut attributes = Attributes::default();
         attributes.add(attr::OPERATION, Operation::ExecuteTool.name());
@@ -228,6 +300,8 @@ impl Turn {
             end: end.max(tool.asked),
             outcome: failed.map(|failed| if failed { Outcome::Error } else { Outcome::Ok }),
             attributes,
+            labels: Labels::default(),
+            print,
             content: [(Slot::Arguments, tool.arguments)]
                 .into_iter()
                 .chain(result.map(|(held, _)| (Slot::Result, held)))
@@ -241,8 +315,9 @@ impl Turn {
     /// Writes the root span, and tells the sink that the steps which are not kept by now are not.
     pub(super) fn end(&mut self, context: &mut Context<impl Sink>) {
         // Many agents end on a tool call that only carries their structured answer, and run nothing.
-        for tool in
-            std::mem::take(&mut self.awaited).into_iter().filter(|tool| tool.has_calls || tool.treatment.high_risk)
+        for tool in std::mem::take(&mut self.awaited)
+            .into_iter()
+            .filter(|tool| tool.observed == Observed::Calls || tool.treatment.high_risk)
         {
             self.add_tool(tool, None, self.last_active, context);
         }
@@ -256,12 +331,16 @@ impl Turn {
     fn root(&self, id: SpanId, summary: &Summary, agent: &str) -> Step {
         let mut attributes = Attributes::default();
         attributes.add(attr::OPERATION, Operation::InvokeAgent.name());
-        attributes.add(attr::AGENT_NAME, Value::label(agent));
         attributes.add(attr::LINK, "inferred");
         // Not under `gen_ai.usage`, where a back end would add them to those of the calls.
         attributes.add(attr::TURN_CALLS, summary.calls);
         attributes.add(attr::TURN_INPUT_TOKENS, summary.input_tokens);
         attributes.add(attr::TURN_OUTPUT_TOKENS, summary.output_tokens);
+        attributes.add_some(attr::CONTEXT_TOKENS, summary.context_tokens);
+        attributes.add_some(
+            attr::CONVERSATION_TOKENS,
+            self.place.conversation.as_ref().map(|(conversation, _)| conversation.tokens.get()),
+        );
         attributes.add_some(attr::TURN_COST_USD, summary.cost.map(Usd::dollars));
         Step {
             id,
@@ -272,6 +351,8 @@ impl Turn {
             end: self.last_active,
             outcome: summary.outcome,
             attributes,
+            labels: Labels::default(),
+            print: None,
             content: Content::new(),
             treatment: self.rules.policy.treatment(&Call::default()),
             rules: self.rules.clone(),

@@ -10,8 +10,8 @@ use lru::LruCache;
 use tracekeep_genai::TraceId;
 use tracekeep_policy::KeepReason;
 
-use super::documents::Rules;
 use super::links::Place;
+use super::rules::Rules;
 use super::sink::Sink;
 use super::turn::{Context, Turn};
 
@@ -63,6 +63,15 @@ impl Turns {
 
     pub(super) fn get(&mut self, trace_id: &TraceId) -> Option<&mut Turn> {
         self.live.get_mut(trace_id)
+    }
+
+    /// A turn that is in memory, live or not.
+    pub(super) fn find(&mut self, trace_id: &TraceId) -> Option<&mut Turn> {
+        self.live.peek_mut(trace_id).or(self.ended.peek_mut(trace_id))
+    }
+
+    pub(super) fn knows(&self, trace_id: &TraceId) -> bool {
+        self.live.contains(trace_id) || self.ended.contains(trace_id) || self.verdicts.contains(trace_id)
     }
 
     /// The turns that are waiting on a tool.

@@ -126,23 +126,30 @@ pub(super) enum Offer {
 
 pub(crate) struct Dialer {
     proxy: Option<UpstreamProxy>,
+    /// Where the sidecar itself listens on loopback, for OTLP.
+    own_ports: Vec<u16>,
     /// One for each [`Offer`].
     tls: [TlsConnector; 3],
 }
 
 impl Dialer {
-    pub(crate) fn new(roots: &Roots, proxy: Option<UpstreamProxy>) -> Self {
+    pub(crate) fn new(roots: &Roots, proxy: Option<UpstreamProxy>, own_ports: Vec<u16>) -> Self {
         let config = roots.client_config();
         let offering = |protocols: &[&[u8]]| {
             let mut config = ClientConfig::clone(&config);
             config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
             TlsConnector::from(Arc::new(config))
         };
-        Self { proxy, tls: [offering(&[]), offering(&[HTTP1]), offering(&[H2, HTTP1])] }
+        Self { proxy, own_ports, tls: [offering(&[]), offering(&[HTTP1]), offering(&[H2, HTTP1])] }
+    }
+
+    /// An agent's exporter may come through the proxy like any other client.
+    pub(super) fn is_own(&self, host: &str, port: u16) -> bool {
+        self.own_ports.contains(&port) && matches!(host, "localhost" | "127.0.0.1" | "::1")
     }
 
     pub(super) fn via(&self, address: &Address) -> Option<Via> {
-        self.proxy.as_ref()?.via(address)
+        self.proxy.as_ref().filter(|_| !self.is_own(&address.host, address.port))?.via(address)
     }
 
     /// Returns the stream, and whether the server chose HTTP/2.

@@ -12,7 +12,7 @@ use tracekeep_genai::{BodyCopy, Ending, Format, HTTP_TOOL, ReplyReader, RequestH
 use tracekeep_policy::EffectivePolicy;
 
 use super::Relay;
-use crate::pipeline::{Began, Ended, Ticket, http_call};
+use crate::pipeline::{Began, Ended, Overheard, Ticket, http_call};
 
 /// Uploads of these kinds are no model calls, so they are copied only where a route asks.
 const BINARY_TYPES: [&str; 6] =
@@ -32,7 +32,8 @@ struct State {
 
 enum Stage {
     Requesting(Box<Requesting>),
-    Responding(&'static Format, Box<Ended>),
+    /// With the request's head, if the response is a stream that is only listened to.
+    Responding(&'static Format, Box<Ended>, Option<Box<RequestHead>>),
     Done,
 }
 
@@ -48,6 +49,9 @@ struct Requesting {
 impl Exchange {
     /// `None` for a request that is plainly not traced.
     pub(super) fn begin(relay: &Relay, policy: Arc<EffectivePolicy>, head: RequestHead) -> Option<Self> {
+        if relay.dialer.is_own(&head.host, head.port) {
+            return None;
+        }
         let routed = policy.traces_http(&http_call(&head, &head.resolved_path()));
         let binary = BINARY_TYPES.iter().any(|kind| head.header("content-type").starts_with(kind));
         if !routed && (binary || head.method != Method::POST) && recognise(&head, b"").is_none() {
@@ -80,7 +84,7 @@ impl Exchange {
     pub(super) fn responding(&self, response: &response::Parts) {
         let mut state = self.state();
         state.report_request();
-        if let Stage::Responding(format, ended) = &mut state.stage {
+        if let Stage::Responding(format, ended, _) = &mut state.stage {
             ended.status = Some(response.status);
             ended.reader = Ok(Some(ReplyReader::new(format, response.status, &response.headers)));
         }
@@ -88,11 +92,15 @@ impl Exchange {
 
     pub(super) fn response_data(&self, bytes: &[u8]) {
         let state = &mut *self.state();
-        let Stage::Responding(_, ended) = &mut state.stage else { return };
+        let Stage::Responding(_, ended, listening) = &mut state.stage else { return };
         let Ok(Some(reader)) = &mut ended.reader else { return };
         if catch_unwind(AssertUnwindSafe(|| reader.push(bytes))).is_err() {
             ended.reader = Err(Unreadable::Panicked);
             return;
+        }
+        if let Some(head) = listening {
+            let overheard = |answer| Overheard { head: RequestHead::clone(head), answer, at: SystemTime::now() };
+            reader.take_answers().into_iter().map(overheard).for_each(|answer| ended.ticket.send_overheard(answer));
         }
         if ended.first_chunk.is_none() && reader.has_output() {
             ended.first_chunk = Some(state.clock.elapsed());
@@ -141,7 +149,7 @@ impl State {
 
     fn end(&mut self, ending: Ending) {
         self.report_request();
-        if let Stage::Responding(_, mut ended) = std::mem::replace(&mut self.stage, Stage::Done) {
+        if let Stage::Responding(_, mut ended, _) = std::mem::replace(&mut self.stage, Stage::Done) {
             ended.ending = ending;
             ended.took = self.clock.elapsed();
             ended.send();
@@ -161,7 +169,10 @@ impl Requesting {
         let size = copy.size();
         let (body, unreadable) = copy.finish();
         let Some(format) = recognise(&head, &body).or(routed.then_some(&HTTP_TOOL)) else { return Stage::Done };
-        ticket.send(Began { policy, format, head, body, size, unreadable, started });
-        Stage::Responding(format, Ended::pending(ticket).into())
+        let listening = format.overheard.then(|| head.clone().into());
+        if routed || !format.overheard {
+            ticket.send(Began { policy, format, head, body, size, unreadable, started });
+        }
+        Stage::Responding(format, Ended::pending(ticket).into(), listening)
     }
 }

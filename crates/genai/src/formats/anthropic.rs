@@ -1,39 +1,39 @@
-//! Anthropic Messages.
+//! Anthropic Messages, on its own API and on Vertex AI.
 
-use super::{Event, Format, confirmed_by};
+use super::{Event, Format, confirmed_by, gemini};
 use crate::json::Json;
 use crate::reply::set;
 use crate::request::{Body, verbatim};
 use crate::usage::update;
-use crate::{Document, Message, Operation, Part, Reply, Request, RequestHead, Role, Slot, Unreadable};
+use crate::{Document, Message, Operation, Part, Reply, Request, RequestHead, Role, Slot, Unreadable, Usage};
 
 pub(super) const FORMAT: Format = Format {
     name: "anthropic.messages",
-    maker: "anthropic",
-    operation: Operation::Chat,
+    maker: Some("anthropic"),
     recognises,
     read_request,
     read_event,
+    ..Format::USUAL
 };
 
 fn recognises(head: &RequestHead, body: &[u8]) -> bool {
-    head.posts_to("/v1/messages")
-        && (head.headers.contains_key("anthropic-version") || confirmed_by(&["model", "messages"], head, body))
+    let on_vertex = (head.posts_to(":rawPredict") || head.posts_to(":streamRawPredict"))
+        && head.path.contains("/anthropic/")
+        && !head.path.contains("count-tokens");
+    on_vertex
+        || (head.posts_to("/v1/messages")
+            && (head.headers.contains_key("anthropic-version") || confirmed_by(&["model", "messages"], head, body)))
 }
 
-fn read_request<'a>(_: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
-    let body = Body::read(body, "messages", &["system", "tools"])?;
-    let settings = body.settings();
-    let mut request = Request::new(Operation::Chat);
-    request.model = settings.get("model").name();
-    request.stream = settings.get("stream").is_true();
-    request.read_parameters(settings);
-    request.add(Slot::System, body.content("system"), |system| Document::Parts(system.items().map(part).collect()));
-    request.add(Slot::Tools, body.content("tools"), verbatim);
-    request.add(Slot::Input, body.history, |message| {
+pub(super) fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
+    let body = Body::read(body, &["messages"], &["system", "tools"])?;
+    let mut request = body.request(Operation::Chat);
+    request.asked.model = request.asked.model.or_else(|| gemini::model_in(head));
+    request.add(Slot::System, body.content(&["system"]), |system| Document::Parts(system.items().map(part).collect()));
+    request.add(Slot::Tools, body.content(&["tools"]), verbatim);
+    body.complete(request, |message| {
         Message::new(Role::named(message.get("role").str()), message.get("content").items().map(part)).into()
-    });
-    Ok(request)
+    })
 }
 
 fn part(block: Json<'_>) -> Part {
@@ -43,30 +43,23 @@ fn part(block: Json<'_>) -> Part {
         _ if block.is_string() => Part::plain(block.str()),
         ("text" | "text_delta", _) => Part::Text { content: text("text") },
         ("thinking" | "thinking_delta", _) => Part::Reasoning { content: text("thinking") },
-        ("compaction" | "compaction_delta", _) => Part::Text { content: text("content") },
+        ("compaction" | "compaction_delta", _) => Part::Compaction { content: text("content") },
         ("tool_use", _) => {
             Part::ToolCall { id: text("id"), name: text("name"), arguments: block.get("input").to_value() }
         }
         ("server_tool_use" | "mcp_tool_use", _) => {
             Part::ServerToolCall { id: text("id"), name: text("name"), arguments: block.get("input").to_value() }
         }
-        ("tool_result", _) => Part::ToolCallResponse {
-            id: text("tool_use_id"),
-            response: block.get("content").to_value(),
-            is_error: block.get("is_error").is_true(),
-        },
+        ("tool_result", _) => {
+            Part::result(block.get("tool_use_id").str(), block.get("content"), block.get("is_error").is_true())
+        }
         (_, "base64") => Part::blob(source.get("media_type").str(), source.get("data").str()),
         (_, "url") => Part::link(source.get("url").str()),
-        _ => {
-            let mut content = block.to_value();
-            // The mark moves from call to call, and must not make one message look like two.
-            content.as_object_mut().map(|fields| fields.shift_remove("cache_control"));
-            Part::Other { content }
-        }
+        _ => Part::other(block),
     }
 }
 
-fn read_event(Event { data, .. }: Event<'_>, reply: &mut Reply) {
+pub(super) fn read_event(Event { data, .. }: Event<'_>, reply: &mut Reply) {
     let index = data.get("index").count().unwrap_or(0);
     match data.get("type").str() {
         "message_start" => read_message(data.get("message"), reply),
@@ -97,7 +90,23 @@ fn read_message(message: Json<'_>, reply: &mut Reply) {
 
 fn read_usage(json: Json<'_>, reply: &mut Reply) {
     set(&mut reply.service_tier, json.get("service_tier"));
-    let usage = &mut reply.usage;
+    read_counts(json, &mut reply.usage);
+    if json.get("iterations").some().is_some() {
+        // Compaction and advisors are billed, but the counts above cover only the answer itself.
+        let apart = json
+            .get("iterations")
+            .items()
+            .filter(|step| matches!(step.get("type").str(), "compaction" | "advisor_message"));
+        let side_call = |step: Json<'_>| {
+            let mut usage = Usage::default();
+            read_counts(step, &mut usage);
+            (step.get("model").name(), usage)
+        };
+        reply.usage.side_calls = apart.map(side_call).collect();
+    }
+}
+
+fn read_counts(json: Json<'_>, usage: &mut Usage) {
     usage.update_input_beside_cache(
         json.get("input_tokens"),
         json.get("cache_read_input_tokens"),

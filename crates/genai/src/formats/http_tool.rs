@@ -10,11 +10,11 @@ use crate::{Operation, Part, Request, RequestHead, Slot, Unreadable};
 
 pub static HTTP_TOOL: Format = Format {
     name: "http",
-    maker: "",
     operation: Operation::ExecuteTool,
-    recognises: |_, _| false,
+    reads_errors: true,
     read_request,
-    read_event: |event, reply| reply.add_result(event.data.to_value()),
+    read_event: |event, reply| reply.add_result(event.data.to_value(), event.bytes),
+    ..Format::USUAL
 };
 
 const MASK: &str = "[REDACTED]";

@@ -1,33 +1,31 @@
-//! OpenAI Chat Completions, with Azure and the many compatible vendors.
+//! OpenAI Chat Completions and the legacy completions, with Azure and the many compatible vendors.
 
-use super::{Event, Format};
+use serde_json::json;
+
+use super::{Event, Format, confirmed_by};
 use crate::json::Json;
 use crate::reply::set;
-use crate::request::{Body, verbatim};
+use crate::request::{Body, prompt, verbatim};
 use crate::usage::update;
 use crate::{
     Document, Message, Operation, Outcome, Part, Reply, Request, RequestHead, Role, Slot, Unreadable, Usage, Usd,
 };
 
-pub(super) const FORMAT: Format = Format {
-    name: "openai.chat",
-    maker: "openai",
-    operation: Operation::Chat,
-    recognises: |head, _| head.posts_to("/chat/completions"),
-    read_request,
-    read_event,
-};
+pub(super) const FORMAT: Format =
+    Format { name: "openai.chat", maker: Some("openai"), recognises, read_request, read_event, ..Format::USUAL };
 
-fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
-    let body = Body::read(body, "messages", &["tools", "functions"])?;
-    let settings = body.settings();
-    let mut request = Request::new(Operation::Chat);
-    request.model = settings.get("model").name().or_else(|| head.segment_after("deployments"));
-    request.stream = settings.get("stream").is_true();
-    request.read_parameters(settings);
-    request.add(Slot::Tools, body.content("tools").or_else(|| body.content("functions")), verbatim);
-    request.add(Slot::Input, body.history, message);
-    Ok(request)
+fn recognises(head: &RequestHead, body: &[u8]) -> bool {
+    head.posts_to("/chat/completions") || (head.posts_to("/completions") && confirmed_by(&["prompt"], head, body))
+}
+
+pub(super) fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
+    let legacy = head.posts_to("/completions") && !head.posts_to("/chat/completions");
+    let body = Body::read(body, &[if legacy { "prompt" } else { "messages" }], &["tools", "functions"])?;
+    let mut request = body.request(if legacy { Operation::TextCompletion } else { Operation::Chat });
+    request.asked.model =
+        request.asked.model.or_else(|| head.segment_after("deployments")).or_else(|| head.segment_after("engines"));
+    request.add(Slot::Tools, body.content(&["tools", "functions"]), verbatim);
+    body.complete(request, if legacy { prompt } else { message })
 }
 
 fn message(json: Json<'_>) -> Document {
@@ -35,9 +33,7 @@ fn message(json: Json<'_>) -> Document {
     if role != Role::Tool {
         return Message::new(role, parts(json).map(|(_, part)| part)).into();
     }
-    let id = json.first(&["tool_call_id", "name"]).str().to_owned();
-    Message::new(role, [Part::ToolCallResponse { id, response: json.get("content").to_value(), is_error: false }])
-        .into()
+    Message::new(role, [Part::result(json.first(&["tool_call_id", "name"]).str(), json.get("content"), false)]).into()
 }
 
 /// The parts of a message, or of a stream's delta, each with its index.
@@ -46,41 +42,61 @@ fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
     let content = message.get("content").items().map(content_part);
     let spoken =
         [message.get("refusal"), message.at("audio.transcript")].into_iter().filter_map(Json::text).map(Part::plain);
-    let calls = message.get("tool_calls").items().zip(0..).map(|(call, position)| {
-        let function = call.first(&["function", "custom"]);
-        (call.get("index").count().unwrap_or(position), tool_call(call.get("id").str(), function))
-    });
+    let calls = message
+        .get("tool_calls")
+        .items()
+        .zip(0..)
+        .map(|(call, position)| (call.get("index").count().unwrap_or(position), tool_call(call)));
     // Some vendors fill this with empty strings on every message.
     let legacy = Some(message.get("function_call"))
         .filter(|call| call.get("name").text().or(call.get("arguments").text()).is_some());
-    let legacy_call = legacy.map(|function| tool_call(function.get("name").str(), function));
+    let legacy_call = legacy.map(|function| {
+        Part::call(function.get("name").str(), function.get("name").str(), function.get("arguments").to_value())
+    });
     reasoning.into_iter().chain(content).chain(spoken).chain(legacy_call).map(|part| (0, part)).chain(calls)
 }
 
-fn tool_call(id: &str, function: Json<'_>) -> Part {
-    let arguments = function.first(&["arguments", "input"]).to_value();
-    Part::ToolCall { id: id.to_owned(), name: function.get("name").str().to_owned(), arguments }
+pub(super) fn tool_call(call: Json<'_>) -> Part {
+    match call.get("custom").some() {
+        // Its input is free text, which must not count as JSON that failed to parse.
+        Some(custom) => {
+            Part::call(call.get("id").str(), custom.get("name").str(), json!({"input": custom.get("input").str()}))
+        }
+        None => {
+            Part::call(call.get("id").str(), call.at("function.name").str(), call.at("function.arguments").to_value())
+        }
+    }
 }
 
-fn content_part(part: Json<'_>) -> Part {
+/// Also in the spellings of the Responses API and of Cohere.
+pub(crate) fn content_part(part: Json<'_>) -> Part {
     match part.get("type").str() {
         _ if part.is_string() => Part::plain(part.str()),
-        kind @ ("text" | "refusal") => Part::plain(part.get(kind).str()),
+        "text" | "input_text" | "output_text" | "refusal" => Part::plain(part.first(&["text", "refusal"]).str()),
         "thinking" => {
             let pieces = part.get("thinking").items().map(|piece| piece.text().unwrap_or(piece.get("text").str()));
             Part::Reasoning { content: pieces.collect() }
         }
-        kind @ ("image_url" | "video_url" | "audio_url" | "document_url") => {
-            Part::link(part.get(kind).text().unwrap_or(part.get(kind).get("url").str()))
-        }
         "input_audio" if part.at("input_audio.data").is_string() => {
             Part::blob(&format!("audio/{}", part.at("input_audio.format").str()), part.at("input_audio.data").str())
         }
-        _ => Part::Other { content: part.to_value() },
+        _ => {
+            let media = part.first(&[
+                "image_url",
+                "video_url",
+                "audio_url",
+                "document_url",
+                "file_url",
+                "file_data",
+                "file.file_data",
+            ]);
+            let url = media.text().or(media.get("url").text()).filter(|url| url.contains(':'));
+            url.map_or_else(|| Part::other(part), Part::link)
+        }
     }
 }
 
-fn read_event(Event { name, data }: Event<'_>, reply: &mut Reply) {
+pub(super) fn read_event(Event { name, data, .. }: Event<'_>, reply: &mut Reply) {
     if name == "error" || data.get("error").some().is_some() {
         reply.fail(data);
     }
@@ -95,6 +111,9 @@ fn read_event(Event { name, data }: Event<'_>, reply: &mut Reply) {
             // A whole reply's tool calls are complete, whatever index they claim.
             let complete = streamed.is_none() && matches!(part, Part::ToolCall { .. });
             reply.add(number, if complete { position as u64 } else { index }, part);
+        }
+        if let Some(text) = choice.get("text").text().filter(|_| message.some().is_none()) {
+            reply.add(number, 0, Part::plain(text));
         }
         if message.get("refusal").text().is_some() {
             reply.shortfall = Some(Outcome::Refused);
@@ -120,6 +139,8 @@ fn read_usage(json: Json<'_>, usage: &mut Usage) {
         json.first(&["prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"]),
     );
     update(&mut usage.reasoning, json.first(&["completion_tokens_details.reasoning_tokens", "reasoning_tokens"]));
+    update(&mut usage.input_audio, json.at("prompt_tokens_details.audio_tokens"));
+    update(&mut usage.output_audio, json.at("completion_tokens_details.audio_tokens"));
     // xAI counts reasoning outside the completion, which shows in its total.
     if let (Some(input), Some(output), Some(reasoning)) =
         (usage.input, json.get("completion_tokens").count(), usage.reasoning)
@@ -127,9 +148,14 @@ fn read_usage(json: Json<'_>, usage: &mut Usage) {
     {
         usage.output = Some(output + reasoning);
     }
+    usage.reported_cost = reported_cost(json).or(usage.reported_cost);
+}
+
+/// What OpenRouter, Perplexity or xAI say that they charged.
+pub(super) fn reported_cost(json: Json<'_>) -> Option<Usd> {
     let in_ticks = json.get("cost_in_usd_ticks").float().map(|ticks| ticks / 1e10);
     // With its user's own key, OpenRouter's `cost` is only its fee.
     let upstream = json.at("cost_details.upstream_inference_cost").float().filter(|_| json.get("is_byok").is_true());
     let dollars = json.first(&["cost.total_cost", "cost"]).float().map(|cost| cost + upstream.unwrap_or(0.0));
-    usage.reported_cost = dollars.or(in_ticks).and_then(Usd::from_dollars).or(usage.reported_cost);
+    dollars.or(in_ticks).and_then(Usd::from_dollars)
 }

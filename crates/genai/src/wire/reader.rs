@@ -3,11 +3,13 @@
 use http::{HeaderMap, StatusCode};
 use serde_json_borrow::Value;
 
+use super::aws::{Frame, FrameSplitter};
 use super::bounded::BoundedJson;
 use super::sse::SseParser;
+use super::values::ValueSplitter;
 use crate::formats::{Event, opaque};
 use crate::json::Json;
-use crate::{Decompressor, Failure, Format, Reply, Unreadable};
+use crate::{Decompressor, Failure, Format, Reply, RpcAnswer, Unreadable};
 
 /// For one event, or a reply that is not streamed; see [`BoundedJson`] for what happens beyond it.
 const MAX_EVENT_BYTES: usize = 8 << 20;
@@ -22,6 +24,8 @@ pub struct ReplyReader {
 enum Framing {
     Whole(BoundedJson),
     Sse(SseParser),
+    Values(ValueSplitter),
+    Aws(FrameSplitter),
 }
 
 /// Where framed events go.
@@ -35,8 +39,9 @@ struct Sink {
 impl ReplyReader {
     pub fn new(format: &'static Format, status: StatusCode, headers: &HeaderMap) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let sink =
-            Sink { format, status, content_type: header("content-type").to_ascii_lowercase(), reply: Reply::default() };
+        let mut reply = Reply::default();
+        (format.read_headers)(&header, &mut reply);
+        let sink = Sink { format, status, content_type: header("content-type").to_ascii_lowercase(), reply };
         Self { decompressor: Decompressor::new(header("content-encoding")), framing: None, sink }
     }
 
@@ -49,7 +54,12 @@ impl ReplyReader {
             match framing {
                 None => {}
                 Some(Framing::Whole(json)) => json.push(plain),
-                Some(Framing::Sse(parser)) => parser.push(plain, &mut |name, data| sink.event(name, data, true)),
+                Some(Framing::Sse(parser)) => parser.push(plain, &mut |name, data| sink.bounded(name, data, true)),
+                Some(Framing::Values(splitter)) => splitter.push(plain, &mut |data| sink.bounded(b"", data, true)),
+                Some(Framing::Aws(splitter)) => {
+                    let pushed = splitter.push(plain, &mut |frame| sink.frame(&frame));
+                    sink.reply.unreadable = sink.reply.unreadable.or(pushed.err());
+                }
             }
         });
         sink.reply.unreadable = pushed.err().or(sink.reply.unreadable);
@@ -65,21 +75,29 @@ impl ReplyReader {
         self.sink.reply.ended
     }
 
-    /// How many bytes are waiting to be parsed by [`Self::finish`].
+    /// The answers that this stream has brought to requests made elsewhere.
+    pub fn take_answers(&mut self) -> Vec<RpcAnswer> {
+        std::mem::take(&mut self.sink.reply.answers)
+    }
+
+    /// Roughly how much memory the reply takes so far.
     pub fn held(&self) -> usize {
         match &self.framing {
             Some(Framing::Whole(json)) => json.bytes().len(),
-            _ => 0,
+            _ => self.sink.reply.held_bytes(),
         }
     }
 
     /// `whole` is whether the body ended as it should; if not, a last broken event is no fault of its own.
     pub fn finish(mut self, whole: bool) -> Reply {
+        let sink = &mut self.sink;
         match &mut self.framing {
-            None => {}
-            Some(Framing::Whole(json)) => self.sink.event(b"", json, whole),
-            Some(Framing::Sse(parser)) => parser.dispatch(&mut |name, data| self.sink.event(name, data, whole)),
+            None | Some(Framing::Aws(_)) => {}
+            Some(Framing::Whole(json)) => sink.bounded(b"", json, whole),
+            Some(Framing::Sse(parser)) => parser.dispatch(&mut |name, data| sink.bounded(name, data, whole)),
+            Some(Framing::Values(splitter)) => splitter.dispatch(&mut |data| sink.bounded(b"", data, whole)),
         }
+        self.sink.reply.settle();
         self.sink.reply
     }
 }
@@ -87,34 +105,52 @@ impl ReplyReader {
 impl Sink {
     /// Gateways label JSON errors as streams and streams as JSON, so the first byte has the last word.
     fn choose_framing(&mut self, first: u8) -> Framing {
-        let labelled = self.content_type.starts_with("text/event-stream");
-        let mislabelled =
-            self.format.operation.uses_model() && self.status.is_success() && matches!(first, b'd' | b'e' | b':');
-        self.reply.streamed = (labelled || mislabelled) && !matches!(first, b'{' | b'[');
-        if self.reply.streamed {
-            Framing::Sse(SseParser::new(MAX_EVENT_BYTES))
-        } else {
-            Framing::Whole(BoundedJson::new(MAX_EVENT_BYTES))
-        }
+        let from_model = self.format.operation.uses_model() && self.status.is_success();
+        let framing = match first {
+            b'{' | b'[' if from_model && self.format.streams_bare_json => {
+                Framing::Values(ValueSplitter::new(MAX_EVENT_BYTES))
+            }
+            b'{' | b'[' => Framing::Whole(BoundedJson::new(MAX_EVENT_BYTES)),
+            _ if self.content_type.contains("amazon.eventstream") => Framing::Aws(FrameSplitter::default()),
+            b'd' | b'e' | b':' if from_model => Framing::Sse(SseParser::new(MAX_EVENT_BYTES)),
+            _ if self.content_type.starts_with("text/event-stream") => Framing::Sse(SseParser::new(MAX_EVENT_BYTES)),
+            _ => Framing::Whole(BoundedJson::new(MAX_EVENT_BYTES)),
+        };
+        self.reply.streamed = !matches!(framing, Framing::Whole(_));
+        framing
     }
 
-    fn event(&mut self, name: &[u8], json: &BoundedJson, whole: bool) {
-        let reply = &mut self.reply;
-        let (name, bytes) = (std::str::from_utf8(name).unwrap_or_default(), json.bytes().trim_ascii());
+    fn bounded(&mut self, name: &[u8], json: &BoundedJson, whole: bool) {
+        self.reply.unreadable = self.reply.unreadable.or(json.loss());
+        self.event(name, json.bytes().trim_ascii(), whole && json.loss().is_none());
+    }
+
+    fn frame(&mut self, Frame { kind, is_error, payload }: &Frame<'_>) {
+        if !is_error {
+            return self.event(kind, payload, true);
+        }
+        self.reply.fail(Json(&serde_json::from_slice(payload).unwrap_or_default()));
+        self.reply
+            .failure
+            .iter_mut()
+            .for_each(|failure| failure.kind = Some(String::from_utf8_lossy(kind).into_owned()));
+    }
+
+    fn event(&mut self, name: &[u8], bytes: &[u8], intact: bool) {
+        let (reply, name) = (&mut self.reply, std::str::from_utf8(name).unwrap_or_default());
         let (uses_model, refused) = (self.format.operation.uses_model(), self.status.as_u16() >= 400);
-        reply.unreadable = reply.unreadable.or(json.loss());
         let text = String::from_utf8_lossy(bytes);
         match serde_json::from_str::<Value<'_>>(&text) {
-            Ok(value) => {
-                if refused && uses_model {
-                    Json(&value).items().for_each(|error| reply.fail(error));
-                } else {
-                    (self.format.read_event)(Event { name, data: Json(&value) }, reply);
-                }
+            Ok(value) if refused && !self.format.reads_errors => {
+                Json(&value).items().for_each(|error| reply.fail(error))
             }
+            Ok(value) => (self.format.read_event)(Event { name, data: Json(&value), bytes: bytes.len() }, reply),
             Err(_) if text == "[DONE]" => reply.ended = true,
-            Err(_) if bytes.is_empty() || !whole || json.loss().is_some() => {}
-            Err(_) if !uses_model => reply.add_result(opaque(&self.content_type, bytes)),
+            Err(_) if bytes.is_empty() || !intact => {}
+            Err(_) if !uses_model => {
+                let value = opaque(&self.content_type, bytes);
+                (self.format.read_event)(Event { name, data: Json(&(&value).into()), bytes: bytes.len() }, reply);
+            }
             Err(_) if refused || name == "error" => {
                 reply.failure = Some(Failure { kind: None, message: Some(text.into_owned()) })
             }

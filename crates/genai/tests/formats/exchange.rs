@@ -68,22 +68,21 @@ impl Exchange {
             reader.push(rest.split_off(..next().min(rest.len())).unwrap());
         }
         let reply = reader.finish(self.ending == Ending::Complete);
+        request.asked.bytes = body.len();
+        let started = UNIX_EPOCH + Duration::from_secs(1_798_761_600);
         let record = CallRecord {
             format,
             head: &self.head,
-            operation: request.operation,
-            model: request.model.as_deref(),
-            stream: request.stream,
-            request_bytes: body.len(),
-            request_unreadable: None,
-            started: UNIX_EPOCH + Duration::from_secs(1_798_761_600),
+            asked: &request.asked,
+            started,
             status: Some(status),
             first_chunk: None,
             reply: &reply,
             ending: self.ending,
         };
-        let usage = record.usage();
-        record.describe(usage.as_ref(), usage.as_ref().and_then(|usage| record.cost(usage)), &mut request.attributes);
+        record.describe(&mut request.attributes);
+        record.spent(&|_| None).inspect(|spent| spent.describe(&mut request.attributes));
+        request.attributes.add("name", record.span_name());
         request.attributes.add(attr::OUTCOME, record.outcome().name());
         let mut span = plain(&request.attributes);
         for (slot, document) in
@@ -99,12 +98,13 @@ impl Exchange {
 }
 
 fn plain(attributes: &Attributes) -> Value {
-    use tracekeep_genai::Value::{Bool, Float, Int, Label, Text, Texts};
+    use tracekeep_genai::Value::{Bool, Float, Floats, Int, Label, Text, Texts};
     let pairs = attributes.iter().map(|(key, value)| {
         let value = match value {
             Label(text) => json!(text),
             Text(text) => json!(text),
             Texts(texts) => json!(texts),
+            Floats(numbers) => json!(numbers),
             Int(number) => json!(number),
             Float(number) => json!(number),
             Bool(truth) => json!(truth),

@@ -12,29 +12,14 @@ spec:
     kind: TracePolicy
     plural: tracepolicies
     singular: tracepolicy
-    shortNames:
-    - tp
     categories:
     - tracekeep
+    shortNames:
+    - tp
   versions:
   - name: v1alpha1
     served: true
     storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Accepted
-      type: string
-      jsonPath: .status.conditions[?(@.type=="Accepted")].status
-    - name: Enforcing
-      type: integer
-      jsonPath: .status.enforcingPods
-    - name: Pods
-      type: integer
-      jsonPath: .status.selectedPods
-    - name: Age
-      type: date
-      jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
         type: object
@@ -225,6 +210,133 @@ spec:
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
                 description: How long the store keeps each tier.
                 x-kubernetes-preserve-unknown-fields: true
+              context:
+                type: object
+                properties:
+                  user:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The end user. Only a pseudonym is recorded.
+                    x-kubernetes-preserve-unknown-fields: true
+                  conversation:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The conversation's id.
+                    x-kubernetes-preserve-unknown-fields: true
+                  channel:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: Where the user came from, such as web or phone.
+                    x-kubernetes-preserve-unknown-fields: true
+                  purpose:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: What the call is for, such as answer or summarise.
+                    x-kubernetes-preserve-unknown-fields: true
+                  businessId:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: An order or ticket that ties several conversations together.
+                    x-kubernetes-preserve-unknown-fields: true
+                  promptVersion:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The system prompt's version. Without one, its hash is recorded.
+                    x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Where requests say who the user is and what the call is for, if not under the
+                  usual names.
+                x-kubernetes-preserve-unknown-fields: true
               requestStreamUsage:
                 type: boolean
                 description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."
@@ -289,3 +401,110 @@ spec:
                 - type
                 x-kubernetes-list-type: map
             description: How far the policy is in force.
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Enforcing
+      type: integer
+      jsonPath: .status.enforcingPods
+    - name: Pods
+      type: integer
+      jsonPath: .status.selectedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pricelists.tracekeep.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: tracekeep.dev
+  scope: Cluster
+  names:
+    kind: PriceList
+    plural: pricelists
+    singular: pricelist
+    categories:
+    - tracekeep
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Prices that replace the providers' list prices, for every agent in the cluster.
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          spec:
+            type: object
+            properties:
+              prices:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    models:
+                      description: Globs for the answering or the requested model.
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 64
+                    hosts:
+                      description: "Globs for the host that serves it. Omitted: any."
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 64
+                    from:
+                      description: "When it comes into force: 2027-01-31 (midnight UTC), or an RFC 3339 time. Omitted: always."
+                      type: string
+                    until:
+                      description: The first moment at which it is no longer in force.
+                      type: string
+                    usdPerMillionTokens:
+                      description: US dollars for a million tokens of each kind.
+                      type: object
+                      properties:
+                        input:
+                          description: Input that is neither read from the cache nor written to it.
+                          type: number
+                          format: double
+                        output:
+                          description: Output, reasoning included. Write 0 for an embedding model.
+                          type: number
+                          format: double
+                        cacheRead:
+                          description: "Default: the input price."
+                          type: number
+                          format: double
+                        cacheWrite:
+                          description: "Default: the input price."
+                          type: number
+                          format: double
+                        cacheWrite1h:
+                          description: "For entries that live an hour. Default: the cacheWrite price."
+                          type: number
+                          format: double
+                      required:
+                      - input
+                      - output
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - models
+                  - usdPerMillionTokens
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Of the entries in force that match a call, one with hosts wins, then the latest
+                  from, then the first.
+                maxItems: 1024
+            required:
+            - prices
+            description: Prices that replace the providers' list prices, for every agent in the cluster.
+            x-kubernetes-preserve-unknown-fields: true

@@ -1,0 +1,70 @@
+//! A document as bytes that are the same for every spelling of it, in every release, to be hashed.
+
+use serde_json::Value;
+
+use super::{Document, Message, Part, Role};
+
+/// Takes a tag that keeps neighbours apart, and some bytes. The tag is `t` for the text itself.
+type Out<'a> = &'a mut dyn FnMut(u8, &[u8]);
+
+impl Document {
+    /// Instructions come out the same whether they are a message or stand apart.
+    pub fn canonical(&self, out: Out<'_>) {
+        match self {
+            Self::Message(Message { role: Role::System, parts }) | Self::Parts(parts) => {
+                parts.iter().for_each(|part| part.canonical(out))
+            }
+            Self::Message(Message { role, parts }) => {
+                out(b'r', &[*role as u8]);
+                parts.iter().for_each(|part| part.canonical(out));
+            }
+            Self::Json(value) => json(value, out),
+        }
+    }
+}
+
+impl Part {
+    fn canonical(&self, out: Out<'_>) {
+        match self {
+            Self::Text { content } | Self::Reasoning { content } | Self::Compaction { content } => {
+                out(b't', content.as_bytes())
+            }
+            Self::ToolCall { id, name, arguments } | Self::ServerToolCall { id, name, arguments } => {
+                out(b'i', id.as_bytes());
+                out(b't', name.as_bytes());
+                json(arguments, out);
+            }
+            Self::ToolCallResponse { id, response, .. } => {
+                out(b'i', id.as_bytes());
+                json(response, out);
+            }
+            Self::Blob { hash: name, .. } | Self::Uri { uri: name } => out(b'u', name.as_bytes()),
+            Self::Other { content } => json(content, out),
+        }
+    }
+}
+
+pub fn json(value: &Value, out: Out<'_>) {
+    match value {
+        Value::String(text) => out(b't', text.as_bytes()),
+        Value::Array(items) => {
+            out(b'[', b"");
+            items.iter().for_each(|item| json(item, out));
+            out(b']', b"");
+        }
+        Value::Object(fields) => {
+            let mut sorted: Vec<_> = fields.iter().filter(|(key, _)| *key != "cache_control").collect();
+            sorted.sort_by_key(|(key, _)| *key);
+            out(b'{', b"");
+            for (key, field) in sorted {
+                out(b'k', key.as_bytes());
+                json(field, out);
+            }
+            out(b'}', b"");
+        }
+        // Some clients send 2 back as 2.0.
+        Value::Number(number) => out(b'n', &number.as_f64().unwrap_or_default().to_be_bytes()),
+        Value::Bool(truth) => out(b'b', &[u8::from(*truth)]),
+        Value::Null => out(b'0', b""),
+    }
+}

@@ -1,0 +1,38 @@
+//! Any other call to a known provider: images, speech, files, token counts. It is counted, with
+//! the usage that its reply states, and none of its text is kept.
+
+use super::{Event, Format};
+use crate::request::Body;
+use crate::usage::update;
+use crate::{Operation, Provider, Reply, Request, RequestHead, Unreadable};
+
+pub(super) const FORMAT: Format = Format {
+    name: "provider",
+    operation: Operation::Other,
+    recognises: |head, _| Provider::at(&head.host).is_some(),
+    read_request,
+    read_event,
+    ..Format::USUAL
+};
+
+fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
+    let mut request = Request::new(Operation::Other);
+    // Only these spend tokens. The others report what was spent before, or would be.
+    if ["/images/", "/audio/", "/interactions"].iter().any(|kind| head.path.contains(kind))
+        && head.method == http::Method::POST
+    {
+        request.asked.model = Body::read(body, &[], &[])
+            .ok()
+            .and_then(|body| body.settings().get("model").name())
+            .or(Some(String::new()));
+    }
+    Ok(request)
+}
+
+fn read_event(Event { data, .. }: Event<'_>, reply: &mut Reply) {
+    let (json, usage) = (data.first(&["usage", "interaction.usage"]), &mut reply.usage);
+    update(&mut usage.input, json.first(&["input_tokens", "prompt_tokens", "total_input_tokens"]));
+    update(&mut usage.output, json.first(&["output_tokens", "completion_tokens", "total_output_tokens"]));
+    update(&mut usage.input_audio, json.at("input_token_details.audio_tokens"));
+    update(&mut usage.output_image, json.at("output_tokens_details.image_tokens"));
+}

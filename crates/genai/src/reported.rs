@@ -1,0 +1,136 @@
+//! Spans that an agent's own instrumentation reports, put into our vocabulary.
+//!
+//! Only what is known to be a fact stays one. Any other string may be a prompt, so it is content.
+
+mod messages;
+mod names;
+
+use serde_json::{Map, Value as Json};
+
+use crate::{Attributes, Document, Operation, Outcome, Slot, Usage, Value, attr};
+
+/// A longer number could be a phone or a card, so it is content and gets scanned.
+const MAX_FACT_NUMBER: f64 = 1e7;
+
+/// A span's attributes, as JSON.
+pub type Fields = Map<String, Json>;
+
+#[derive(Debug)]
+pub struct Reported {
+    pub operation: Operation,
+    pub provider: Option<String>,
+    pub request_model: Option<String>,
+    pub response_model: Option<String>,
+    pub response_id: Option<String>,
+    pub tool: Option<String>,
+    pub tool_call_id: Option<String>,
+    pub user: Option<String>,
+    pub conversation: Option<String>,
+    pub usage: Option<Usage>,
+    /// By its finish reasons or its `error.type`.
+    pub shortfall: Option<Outcome>,
+    /// The other facts.
+    pub attributes: Attributes,
+    pub content: Vec<(Slot, Document)>,
+}
+
+impl Reported {
+    /// Each of `events` is an object with a `name` and `attributes`.
+    pub fn new(mut fields: Fields, mut events: Vec<Json>) -> Self {
+        // Headers hold credentials, and our own attributes are not the agent's to set.
+        fields
+            .retain(|key, _| !(key.starts_with("tracekeep.") || (key.starts_with("http.") && key.contains(".header"))));
+        let mut usage = names::usage(&mut fields);
+        let mut take = |names: &[&str]| take_text(&mut fields, names);
+        let (provider, request_model, response_model) =
+            (take(names::PROVIDER), take(names::REQUEST_MODEL), take(names::RESPONSE_MODEL));
+        let (response_id, tool, tool_call_id) =
+            (take(names::RESPONSE_ID), take(names::TOOL), take(names::TOOL_CALL_ID));
+        let (user, conversation) = (take(names::USER), take(names::CONVERSATION));
+        let guessed = request_model.as_ref().and(usage.as_ref()).map(|_| Operation::Chat);
+        let operation = names::operation(&mut fields).or(guessed).unwrap_or(Operation::Other);
+        // An agent's or a chain's count is the sum of calls that are counted themselves.
+        usage = usage.filter(|_| operation.uses_model());
+
+        let mut attributes = Attributes::default();
+        let reasons = names::finish_reasons(&mut fields);
+        let error_type = take_text(&mut fields, &[attr::ERROR_TYPE]);
+        let shortfall = error_type
+            .as_ref()
+            .map(|_| Outcome::Error)
+            .or(reasons.iter().find_map(|reason| Outcome::of_finish_reason(reason)));
+        attributes.add_list(attr::FINISH_REASONS, reasons.into_iter());
+        attributes.add_some(attr::ERROR_TYPE, error_type);
+        names::other_facts(&mut fields, &mut attributes);
+
+        let mut content = messages::take_content(operation, &mut fields, &mut events);
+        fields.retain(|key, value| {
+            let fact = small_scalar(value);
+            fact.map(|fact| attributes.add(key.clone(), fact)).is_none()
+        });
+        fields.values_mut().for_each(expand);
+        content.extend((!fields.is_empty()).then(|| (Slot::Attributes, Document::Json(fields.into()))));
+        content.extend((!events.is_empty()).then(|| (Slot::Events, Document::Json(events.into()))));
+        Self {
+            operation,
+            provider: provider.as_deref().map(names::provider),
+            request_model,
+            response_model,
+            response_id,
+            tool,
+            tool_call_id,
+            user,
+            conversation,
+            usage,
+            shortfall,
+            attributes,
+            content,
+        }
+    }
+
+    /// The facts that say what the step was. A span that repeats another leaves them out, so that
+    /// nothing counts it again.
+    pub fn describe(&self, attributes: &mut Attributes) {
+        attributes.add_some(attr::OPERATION, self.operation.attribute());
+        attributes.add_some(attr::PROVIDER, self.provider.clone());
+        attributes.add_some(attr::REQUEST_MODEL, self.request_model.clone());
+        attributes.add_some(attr::RESPONSE_MODEL, self.response_model.clone());
+        attributes.add_some(attr::RESPONSE_ID, self.response_id.clone());
+        attributes.add_some(attr::TOOL_NAME, self.tool.clone());
+        attributes.add_some(attr::TOOL_CALL_ID, self.tool_call_id.clone());
+        attributes.add_some(attr::REPORTED_CALL, self.operation.uses_model().then_some(true));
+    }
+}
+
+/// Removes all of `names`, and returns the value of the first that was there.
+fn take(fields: &mut Fields, names: &[&str]) -> Option<Json> {
+    names
+        .iter()
+        .filter_map(|name| fields.shift_remove(*name))
+        .filter(|value| !value.is_null() && value != "")
+        .reduce(|first, _| first)
+}
+
+fn take_text(fields: &mut Fields, names: &[&str]) -> Option<String> {
+    take(fields, names).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+fn take_json(fields: &mut Fields, names: &[&str]) -> Option<Json> {
+    let mut value = take(fields, names)?;
+    expand(&mut value);
+    Some(value)
+}
+
+/// Most instrumentations put JSON in strings. Opened, its keys and images can be recognised.
+fn expand(value: &mut Json) {
+    let opened =
+        value.as_str().filter(|text| text.starts_with(['{', '['])).and_then(|text| serde_json::from_str(text).ok());
+    if let Some(opened) = opened {
+        *value = opened;
+    }
+}
+
+fn small_scalar(value: &Json) -> Option<Value> {
+    let small = value.as_f64().filter(|number| number.abs() < MAX_FACT_NUMBER);
+    value.as_bool().map(Value::Bool).or(small.map(|number| value.as_i64().map_or(Value::Float(number), Value::Int)))
+}

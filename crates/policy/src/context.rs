@@ -1,0 +1,130 @@
+//! Where in a request the agent says whom and what a call is for.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Each field is also looked for under its usual names, after those given here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Context {
+    /// The end user. Only a pseudonym is recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Source>,
+    /// The conversation's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Source>,
+    /// Where the user came from, such as web or phone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Source>,
+    /// What the call is for, such as answer or summarise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Source>,
+    /// An order or ticket that ties several conversations together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub business_id: Option<Source>,
+    /// The system prompt's version. Without one, its hash is recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_version: Option<Source>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Source {
+    /// A key of the W3C baggage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub baggage: Option<String>,
+    /// A request header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub header: Option<String>,
+    /// A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub body: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    User,
+    Conversation,
+    Channel,
+    Purpose,
+    BusinessId,
+    PromptVersion,
+}
+
+/// One place to look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location<'a> {
+    Baggage(&'a str),
+    Header(&'a str),
+    Body(&'a str),
+}
+
+impl Field {
+    pub(crate) fn usual_locations(self) -> &'static [Location<'static>] {
+        use Location::{Baggage, Body, Header};
+        match self {
+            Self::User => &[
+                Baggage("user.id"),
+                Baggage("enduser.id"),
+                Header("x-user-id"),
+                Body("safety_identifier"),
+                Body("user"),
+                Body("metadata.user_id"),
+            ],
+            Self::Conversation => &[
+                Baggage("gen_ai.conversation.id"),
+                Baggage("conversation.id"),
+                Baggage("session.id"),
+                Header("x-conversation-id"),
+                Header("x-session-id"),
+                Body("conversation"),
+                Body("conversation.id"),
+                Body("params.message.contextId"),
+            ],
+            Self::Channel => &[Baggage("channel"), Header("x-channel"), Body("metadata.channel")],
+            Self::Purpose => &[Baggage("purpose"), Header("x-purpose"), Body("metadata.purpose")],
+            Self::BusinessId => &[Baggage("business.id"), Header("x-business-id"), Body("metadata.business_id")],
+            Self::PromptVersion => {
+                &[Baggage("gen_ai.prompt.version"), Header("x-prompt-version"), Body("prompt.version")]
+            }
+        }
+    }
+}
+
+impl Context {
+    fn sources(&self) -> [(Field, &'static str, Option<&Source>); 6] {
+        [
+            (Field::User, "user", self.user.as_ref()),
+            (Field::Conversation, "conversation", self.conversation.as_ref()),
+            (Field::Channel, "channel", self.channel.as_ref()),
+            (Field::Purpose, "purpose", self.purpose.as_ref()),
+            (Field::BusinessId, "businessId", self.business_id.as_ref()),
+            (Field::PromptVersion, "promptVersion", self.prompt_version.as_ref()),
+        ]
+    }
+
+    pub(crate) fn locations(&self, wanted: Field) -> impl Iterator<Item = Location<'_>> {
+        let source = self.sources().into_iter().find(|(field, ..)| *field == wanted).and_then(|(.., source)| source);
+        let places = source.map(|Source { baggage, header, body }| {
+            [
+                baggage.as_deref().map(Location::Baggage),
+                header.as_deref().map(Location::Header),
+                body.as_deref().map(Location::Body),
+            ]
+        });
+        places.into_iter().flatten().flatten()
+    }
+
+    /// The fields that would record a credential. A user is recorded as a pseudonym, so a key may name one.
+    pub(crate) fn leaks(&self) -> impl Iterator<Item = &'static str> {
+        let is_credential = |header: &String| {
+            ["authorization", "cookie", "key", "token", "secret"].iter().any(|end| header.to_lowercase().ends_with(end))
+        };
+        let leaks = move |(field, _, source): &(Field, _, Option<&Source>)| {
+            *field != Field::User && source.is_some_and(|source| source.header.as_ref().is_some_and(is_credential))
+        };
+        self.sources().into_iter().filter(leaks).map(|(_, name, _)| name)
+    }
+}

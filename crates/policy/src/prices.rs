@@ -1,0 +1,125 @@
+//! PriceList: negotiated prices, and those of self-hosted models.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::glob::{HostGlob, NameGlob};
+
+/// One checked PriceList.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PriceList {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    pub spec: PriceListSpec,
+}
+
+/// Prices that replace the providers' list prices, for every agent in the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PriceListSpec {
+    /// Of the entries in force that match a call, one with hosts wins, then the latest from, then the first.
+    #[schemars(length(max = 1024))]
+    pub prices: Vec<Price>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Price {
+    /// Globs for the answering or the requested model.
+    #[schemars(length(max = 64))]
+    pub models: Vec<NameGlob>,
+    /// Globs for the host that serves it. Omitted: any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub hosts: Vec<HostGlob>,
+    /// When it comes into force: 2027-01-31 (midnight UTC), or an RFC 3339 time. Omitted: always.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Moment>,
+    /// The first moment at which it is no longer in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Moment>,
+    /// US dollars for a million tokens of each kind.
+    pub usd_per_million_tokens: TokenPrices,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenPrices {
+    /// Input that is neither read from the cache nor written to it.
+    pub input: Dollars,
+    /// Output, reasoning included. Write 0 for an embedding model.
+    pub output: Dollars,
+    /// Default: the input price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_read: Option<Dollars>,
+    /// Default: the input price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<Dollars>,
+    /// For entries that live an hour. Default: the cacheWrite price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_write1h: Option<Dollars>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Dollars(#[schemars(range(min = 0))] pub f64);
+
+impl TryFrom<f64> for Dollars {
+    type Error = String;
+
+    fn try_from(dollars: f64) -> Result<Self, String> {
+        (0.0..=1e6)
+            .contains(&dollars)
+            .then_some(Self(dollars))
+            .ok_or_else(|| format!("{dollars} is no price; write a number from 0 to 1000000"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct Moment(Timestamp);
+
+impl TryFrom<String> for Moment {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        // With the year first there is only one reading; 01/02/2027 has two.
+        let year_first = written.get(..4).is_some_and(|year| year.bytes().all(|byte| byte.is_ascii_digit()));
+        let date = || Date::strptime("%Y-%m-%d", written.replace(['/', '.'], "-")).ok()?.to_zoned(TimeZone::UTC).ok();
+        let moment = written.parse().ok().or_else(|| Some(date()?.timestamp())).filter(|_| year_first);
+        moment
+            .map(Self)
+            .ok_or_else(|| format!("`{written}` is not a clear date; write 2027-01-31, or 2027-01-31T09:00:00+08:00"))
+    }
+}
+
+impl From<Moment> for String {
+    fn from(moment: Moment) -> Self {
+        moment.0.to_string()
+    }
+}
+
+impl Price {
+    pub(crate) fn applies(&self, model: &str, (host, port): (&str, u16), at: SystemTime) -> bool {
+        self.from.is_none_or(|from| SystemTime::from(from.0) <= at)
+            && self.until.is_none_or(|until| at < SystemTime::from(until.0))
+            && self.models.iter().any(|glob| glob.matches(model))
+            && (self.hosts.is_empty() || self.hosts.iter().any(|glob| glob.matches(host, port)))
+    }
+
+    /// The field at fault, and the fix.
+    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let backwards = self.from.zip(self.until).is_some_and(|(from, until)| until <= from);
+        let faults = [
+            (self.models.is_empty(), ("models", "names no model; write \"*\" for all")),
+            (backwards, ("until", "is not after `from`; swap or correct them")),
+        ];
+        faults.into_iter().find_map(|(applies, fault)| applies.then_some(fault))
+    }
+}
