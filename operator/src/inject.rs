@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::pod::SIDECAR_UID;
 
-use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS};
+use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS, SKIP_PORTS};
 use self::containers::{PRIVATE_VOLUMES, REDIRECT, SIDECAR};
 use self::environment::Inherited;
 
@@ -62,6 +62,12 @@ pub(crate) enum Refusal {
     PrivateVolume(String),
     #[error("the annotation {ANNOTATION} is {0:?}; write redirect or proxy")]
     UnknownCapture(String),
+    #[error("{0:?} in the annotation {SKIP_PORTS} is no port; write them as 5432,6379")]
+    UnknownPort(String),
+    #[error(
+        "the sidecar cannot take over this pod's proxy; write it as http://HOST:PORT, with no $(VARIABLE), or take it from a Secret"
+    )]
+    UnusableProxy,
     #[error("the policies that select this pod take more than {} KiB together; narrow their selectors", MAX_POLICY_BYTES >> 10)]
     PolicyTooLarge,
 }
@@ -91,7 +97,11 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
         }
     }
 
-    let mut ours = containers::build(pod, injection, capture, &policy, &inherited);
+    if !inherited.has_usable_proxy() {
+        return Err(Refusal::UnusableProxy);
+    }
+
+    let mut ours = containers::build(pod, injection, capture, &policy, &inherited)?;
     // An admission plugin may have set this since our first pass, and may insist on it.
     if let Some(pull_policy) =
         earlier.iter().find_map(|container| container.get("imagePullPolicy")).filter(|policy| *policy == "Always")

@@ -79,7 +79,11 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Step {
     /// Redirect this network namespace's outbound TCP to the sidecar; the init container's step
-    Redirect,
+    Redirect {
+        /// Leave connections to these ports alone
+        #[arg(long, value_name = "LIST", value_delimiter = ',')]
+        skip_ports: Vec<u16>,
+    },
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
@@ -120,7 +124,7 @@ async fn main() -> ExitCode {
     let args = Args::parse();
     init_logging(tracing::Level::INFO);
     exit_code(match args.step {
-        Some(Step::Redirect) => redirect::install(),
+        Some(Step::Redirect { ref skip_ports }) => redirect::install(skip_ports),
         None => run(args).await,
     })
 }

@@ -9,7 +9,8 @@ use tokio::net::TcpStream;
 use tracekeep_protocol::pod::{PROXY_PORT, SIDECAR_UID};
 
 /// Sets the rule, for IPv4 and IPv6, in this network namespace. Needs `NET_ADMIN`, and may be run again.
-pub fn install() -> Result<()> {
+pub fn install(skipped_ports: &[u16]) -> Result<()> {
+    let skipped: String = skipped_ports.iter().map(|port| format!("tcp dport {port} return\n")).collect();
     let rules = format!(
         "table inet tracekeep
          flush table inet tracekeep
@@ -18,6 +19,7 @@ pub fn install() -> Result<()> {
              type nat hook output priority -100
              meta skuid {SIDECAR_UID} return
              oif \"lo\" return
+             {skipped}
              meta l4proto 6 redirect to :{PROXY_PORT}
            }}
          }}\n"

@@ -14,6 +14,7 @@ mod opener;
 mod pool;
 mod sniff;
 mod stream;
+mod trust;
 mod tunnel;
 
 use std::sync::Arc;

@@ -234,6 +234,27 @@ async fn a_stream_that_breaks_off_never_looks_complete_and_is_still_counted() {
 }
 
 #[tokio::test]
+async fn an_answer_that_comes_before_the_request_has_ended_reaches_the_client() {
+    let headers: String = (0..150).map(|number| format!("x-{number} : 1\r\n")).collect();
+    let port = raw_server(async move |mut server| {
+        read_head(&mut server).await;
+        server
+            .write_all(format!("HTTP/1.1 413 Too Large\r\n{headers}content-length: 0\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+    })
+    .await;
+    let sidecar = direct_sidecar().await;
+    let (mut reader, mut writer) = TcpStream::connect(sidecar.address).await.unwrap().into_split();
+    let request = format!(
+        "POST http://127.0.0.1:{port}/ HTTP/1.1\r\nhost: a\r\ncontent-length: 9000000\r\n\r\n{}",
+        "x".repeat(9_000_000)
+    );
+    let (_, head) = tokio::join!(writer.write_all(request.as_bytes()), read_head(&mut reader));
+    assert!(head.starts_with("HTTP/1.1 413") && head.contains("x-149"), "{head}");
+}
+
+#[tokio::test]
 async fn a_tunnel_to_a_dead_port_is_refused() {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap().local_addr().unwrap().port();
     let sidecar = Sidecar::launch(tempfile::tempdir().unwrap(), &json!({}), &[]).await;

@@ -160,6 +160,19 @@ async fn a_payment_that_cannot_be_placed_keeps_every_turn_that_might_have_made_i
 }
 
 #[tokio::test]
+async fn a_payment_whose_client_adds_a_context_of_its_own_still_keeps_its_turn() {
+    let upstream = Upstream::standin();
+    for (name, value) in
+        [("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"), ("x-session-id", "the tool's own")]
+    {
+        let sidecar = Sidecar::start(&upstream, &payments_policy()).await;
+        step(&sidecar.client(), &mut payment("A-1")).await.unwrap();
+        answer(sidecar.client().post(CHARGES).header(name, value).json(&json!({}))).await;
+        assert!(sidecar.stop().await.spans.iter().all(|span| span["tracekeep.keep.reason"] == "high_risk"), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn the_agents_own_trace_and_conversation_win() {
     let upstream = Upstream::standin();
     let sidecar = Sidecar::start(&upstream, &payments_policy()).await;

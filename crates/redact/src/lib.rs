@@ -6,9 +6,11 @@
 mod detect;
 mod finding;
 mod fold;
+mod keys;
 mod redactor;
 mod schema;
 
 pub use finding::{Counts, Finding, Kind};
+pub use keys::is_credential_parameter;
 pub use redactor::{Redacted, Redactor, Scrub, Scrubber};
 pub use schema::Schema;

@@ -5,24 +5,19 @@ use std::ops::Deref;
 use serde_json::Value;
 
 use crate::fold::Folded;
-use crate::schema::CREDENTIALS;
-use crate::{Counts, Finding, Kind, Schema, detect};
+use crate::{Counts, Finding, Kind, Schema, detect, keys};
+
+const JSON_TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "object", "array"];
 
 /// The built-in detectors and any added schemas.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Redactor {
     schemas: Vec<&'static Schema>,
 }
 
-impl Default for Redactor {
-    fn default() -> Self {
-        Self::new([])
-    }
-}
-
 impl Redactor {
     pub fn new(schemas: impl IntoIterator<Item = &'static Schema>) -> Self {
-        Self { schemas: schemas.into_iter().chain([&CREDENTIALS]).collect() }
+        Self { schemas: schemas.into_iter().collect() }
     }
 
     pub fn redact<T: Scrub>(&self, mut value: T) -> Redacted<T> {
@@ -40,9 +35,7 @@ impl Redactor {
         let folded = Folded::new(text);
         let mut found = Vec::new();
         detect::built_in(&folded.text, key, &mut found);
-        for schema in &self.schemas {
-            schema.find(&folded.text, &mut found);
-        }
+        keys::find(&folded, &self.schemas, &mut found);
         found.sort_by_key(|finding| (finding.range.start, std::cmp::Reverse(finding.range.end)));
         found.dedup_by(|next, kept| {
             let overlaps = next.range.start < kept.range.end;
@@ -113,8 +106,10 @@ impl Scrubber<'_> {
 
     fn json(&mut self, key: &str, value: &mut Value) {
         // In a tool's definition, the key stands over the field's description and not over a value.
-        let describes = value.is_null() || value.get("type").is_some();
-        if !describes && self.redactor.schemas.iter().any(|schema| schema.names(key)) {
+        let is_typed =
+            value["type"].as_str().is_some_and(|name| JSON_TYPES.iter().any(|known| name.eq_ignore_ascii_case(known)));
+        let describes = value.is_null() || (is_typed && value.get("value").is_none());
+        if !describes && (keys::is_credential(key) || self.redactor.schemas.iter().any(|schema| schema.names(key))) {
             *value = Kind::Field.mask().into();
             self.counts.record(Kind::Field);
             return;

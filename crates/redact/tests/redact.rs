@@ -100,6 +100,19 @@ fn credentials_are_masked_under_every_policy() {
     assert_eq!(*redacted, json!({"client_secret": "[REDACTED]", "password": {"type": "string"}}));
     assert_eq!(redact("see /a?api_key=k1&n=1"), "see /a?api_key=[REDACTED]&n=1");
     assert_eq!(redact(r#"{"access_token": "t1"}"#), r#"{"access_token": "[REDACTED]"}"#);
+    for (text, masked) in [
+        ("?db_password=two%20words%26more&n=1", "?db_password=[REDACTED]&n=1"),
+        ("access_token=t1&scope=repo", "access_token=[REDACTED]&scope=repo"),
+        (r#"{"stripeApiKey":"a\"b","n":1}"#, r#"{"stripeApiKey":"[REDACTED]","n":1}"#),
+        (r#"{\"pwd\":\"a\\\"b\"}"#, r#"{\"pwd\":\"[REDACTED]\"}"#),
+        ("postgres://app:p%40ss@db:5432/shop", "postgres://app:[REDACTED]@db:5432/shop"),
+    ] {
+        assert_eq!(redact(text), masked);
+    }
+    assert_eq!(
+        *Redactor::default().redact(json!({"password": {"type": "plain", "text": "p"}})),
+        json!({"password": "[REDACTED]"})
+    );
     assert_eq!(redact("def login(password: str)"), "def login(password: str)");
 }
 

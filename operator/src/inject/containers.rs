@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use tracekeep_protocol::control::AUDIENCE;
 use tracekeep_protocol::pod::{ADMIN_PORT, PROXY_PORT, SIDECAR_UID, env};
 
-use super::capture::Capture;
+use super::capture::{Capture, skipped_ports};
 use super::environment::{Inherited, VolumeFile};
-use super::{CONTAINER_LISTS, Injection, items, put};
+use super::{CONTAINER_LISTS, Injection, Refusal, items, put};
 use crate::workload;
 
 pub(super) const SIDECAR: &str = "tracekeep";
@@ -40,14 +40,15 @@ pub(super) fn build(
     capture: Capture,
     policy: &str,
     inherited: &Inherited,
-) -> Vec<Value> {
+) -> Result<Vec<Value>, Refusal> {
+    let skipped = skipped_ports(pod)?.into_iter().map(|port| format!("--skip-ports={port}"));
     let redirect = (capture == Capture::Redirect).then(|| {
         let mut redirect = container(REDIRECT, injection, 0);
-        redirect["args"] = json!(["redirect"]);
+        redirect["args"] = ["redirect".to_owned()].into_iter().chain(skipped).collect();
         redirect["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN"]);
         redirect
     });
-    redirect.into_iter().chain([sidecar(pod, injection, capture, policy, inherited)]).collect()
+    Ok(redirect.into_iter().chain([sidecar(pod, injection, capture, policy, inherited)]).collect())
 }
 
 fn container(name: &str, Injection { settings, .. }: &Injection<'_>, user: u32) -> Value {

@@ -32,6 +32,13 @@ pub(super) struct VolumeFile {
     pub(super) path: String,
 }
 
+impl Inherited {
+    pub(super) fn has_usable_proxy(&self) -> bool {
+        let url = self.proxy.as_ref().and_then(|entry| entry["value"].as_str()).unwrap_or_default();
+        !url.contains("$(") && url.split_once("://").is_none_or(|(scheme, _)| scheme == "http")
+    }
+}
+
 /// Returns warnings.
 pub(super) fn point_at_sidecar(
     container: &mut Value,

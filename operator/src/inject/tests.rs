@@ -90,6 +90,24 @@ fn a_second_pass_changes_nothing_but_covers_containers_added_since() {
 }
 
 #[test]
+fn labels_name_the_agent_and_a_collector_in_the_pod_keeps_its_ports() {
+    let arguments =
+        |pod: Value| injected(pod, &restricted()).unwrap().0["spec"]["initContainers"][0]["args"].to_string();
+    let mut labelled = pod(&json!({}));
+    labelled["metadata"]["labels"] = json!({"app.kubernetes.io/name": "planner", "app.kubernetes.io/version": "1.4"});
+    let plain = arguments(labelled);
+    assert!(
+        ["--agent=planner", "--agent-version=1.4", "--otlp-listen=127.0.0.1:4318"]
+            .iter()
+            .all(|argument| plain.contains(argument))
+    );
+    assert!(
+        !arguments(pod(&json!({"containers": [{"name": "collector", "ports": [{"containerPort": 4317}]}]})))
+            .contains("--otlp-listen")
+    );
+}
+
+#[test]
 fn a_container_that_poses_as_the_sidecar_is_replaced() {
     let (pod, _) =
         injected(pod(&json!({"initContainers": [{"name": "tracekeep", "image": "fake"}]})), &restricted()).unwrap();
@@ -103,6 +121,8 @@ fn a_pod_that_cannot_be_governed_is_refused() {
     assert_eq!(refusal(pod(&json!({"securityContext": {"runAsUser": 7465}}))), Refusal::SidecarUser("agent".into()));
     let reader = json!({"containers": [{"name": "agent", "volumeMounts": [{"name": "tracekeep-state"}]}]});
     assert_eq!(refusal(pod(&reader)), Refusal::PrivateVolume("agent".into()));
+    let socks = json!({"containers": [{"name": "agent", "env": [{"name": "HTTPS_PROXY", "value": "socks5://proxy"}]}]});
+    assert_eq!(injected(pod(&socks), &restricted()).unwrap_err(), Refusal::UnusableProxy);
     let mut mistyped = pod(&json!({}));
     mistyped["metadata"]["annotations"] = json!({"tracekeep.dev/capture": "iptables"});
     assert_eq!(refusal(mistyped), Refusal::UnknownCapture("iptables".into()));

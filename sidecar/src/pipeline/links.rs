@@ -88,13 +88,7 @@ impl Links {
         let Exchange { place, asked, history, response_id, failed } = *exchange;
         let messages = history.keys_of_reply(&[]).after;
         let filed = || {
-            Rc::new(Filed {
-                place: place.clone(),
-                
-                model: digest(&asked.model),
-                messages,
-                continued: Cell::new(false),
-            })
+            Rc::new(Filed { place: place.clone(), model: digest(&asked.model), messages, continued: Cell::new(false) })
         };
         if failed {
             self.put(retry_key(history, asked), &filed());

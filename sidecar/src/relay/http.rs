@@ -23,6 +23,10 @@ use super::{Relay, connection, headers, pool, tunnel};
 pub(super) const STREAM_WINDOW: u32 = 1 << 20;
 pub(super) const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 
+/// Beyond what servers accept, so that the refusal is theirs and not ours.
+pub(super) const MAX_HEADERS: usize = 1024;
+pub(super) const MAX_HEAD_BYTES: u32 = 256 << 10;
+
 /// Where the requests of one connection go.
 pub(super) enum Destination {
     /// Each names its server: the client knows that we are a proxy.
@@ -44,12 +48,12 @@ pub(super) async fn serve(relay: Arc<Relay>, client: Stream, destination: Destin
     // An error here is a client that left or a server that failed, and the call's span says which.
     _ = if offer == Offer::Http2 {
         let mut server = http2::Builder::new(TokioExecutor::new());
-        server.auto_date_header(false).max_concurrent_streams(None);
+        server.auto_date_header(false).max_concurrent_streams(None).max_header_list_size(MAX_HEAD_BYTES);
         server.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
         server.serve_connection(io, service).await
     } else {
         let mut server = http1::Builder::new();
-        server.auto_date_header(false).preserve_header_case(true);
+        server.auto_date_header(false).preserve_header_case(true).max_headers(MAX_HEADERS);
         server.serve_connection(io, service).with_upgrades().await
     };
 }

@@ -16,14 +16,11 @@ use tracekeep_service::pki::Authority;
 use tracekeep_service::tls::server_config;
 
 use super::stream::Stream;
+use super::trust::Trust;
 
 const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-/// What we know of a host is forgotten after this long. That renews its certificate, and gives a
-/// client that rejected our CA another chance.
-const MEMORY: Duration = Duration::from_secs(3600);
+const RENEWAL: Duration = Duration::from_secs(86_400);
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
-/// Node rejects a certificate by hanging up, but so does any client that is cancelled.
-const HANG_UPS_FOR_DISTRUST: u8 = 2;
 
 /// Why a connection is passed through unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,13 +51,6 @@ struct Host {
     trust: Trust,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Trust {
-    Untried { hang_ups: u8 },
-    Accepted,
-    Rejected,
-}
-
 pub(super) enum OpenError {
     Rejected,
     Failed,
@@ -76,10 +66,7 @@ impl Opener {
         if Provider::at(host).is_none() && !policy.names_host(host, port) {
             return Some(Unopened::NoRoute);
         }
-        let rejected = self
-            .hosts()
-            .peek(host)
-            .is_some_and(|known| known.trust == Trust::Rejected && known.since.elapsed() < MEMORY);
+        let rejected = self.hosts().peek(host).is_some_and(|known| known.trust.is_rejected(Instant::now()));
         // Were a high-risk host tunnelled too, rejecting the CA would be a way around the policy.
         (rejected && !policy.must_see(host, port)).then_some(Unopened::Distrusted)
     }
@@ -92,36 +79,30 @@ impl Opener {
         let opened = TlsAcceptor::from(config).accept(client).await;
         let mut hosts = self.hosts();
         let Some(Host { trust, .. }) = hosts.get_mut(host) else { return opened.map_err(|_| OpenError::Failed) };
-        let before = *trust;
-        *trust = match (&opened, before) {
-            (Ok(_), _) => Trust::Accepted,
-            (Err(error), _) if is_rejection(error) => Trust::Rejected,
-            (Err(_), Trust::Untried { hang_ups }) if hang_ups + 1 < HANG_UPS_FOR_DISTRUST => {
-                Trust::Untried { hang_ups: hang_ups + 1 }
-            }
-            (Err(_), Trust::Untried { .. }) => Trust::Rejected,
-            (Err(_), known) => known,
-        };
-        if *trust == Trust::Rejected && before != Trust::Rejected {
+        let (now, was_rejected) = (Instant::now(), trust.is_rejected(Instant::now()));
+        match &opened {
+            Ok(_) => trust.accepted(),
+            Err(error) if is_rejection(error) => trust.rejected(now),
+            Err(_) => trust.hung_up(now),
+        }
+        if trust.is_rejected(now) && !was_rejected {
             tracing::warn!(
                 host,
                 "a client rejected the pod's CA. Make it trust the file that SSL_CERT_FILE names: in Python, do not pass \
                  certifi's bundle; in Node, do not set `ca`; in Go, leave RootCAs nil; in Java, import it with keytool"
             );
         }
-        opened.map_err(|_| if *trust == Trust::Rejected { OpenError::Rejected } else { OpenError::Failed })
+        opened.map_err(|_| if trust.is_rejected(now) { OpenError::Rejected } else { OpenError::Failed })
     }
 
     fn config(&self, host: &str) -> anyhow::Result<Arc<ServerConfig>> {
         let mut hosts = self.hosts();
-        if let Some(known) = hosts.get(host).filter(|known| known.since.elapsed() < MEMORY) {
+        if let Some(known) = hosts.get(host).filter(|known| known.since.elapsed() < RENEWAL) {
             return Ok(known.config.clone());
         }
         let config = server_config(&self.authority.issue([host], CERTIFICATE_LIFETIME)?)?;
-        hosts.put(
-            host.to_owned(),
-            Host { config: config.clone(), since: Instant::now(), trust: Trust::Untried { hang_ups: 0 } },
-        );
+        let trust = hosts.pop(host).map(|known| known.trust).unwrap_or_default();
+        hosts.put(host.to_owned(), Host { config: config.clone(), since: Instant::now(), trust });
         Ok(config)
     }
 

@@ -17,7 +17,7 @@ use lru::LruCache;
 
 use super::body::RequestBody;
 use super::dial::{DialError, Dialer, Offer, Target, connect};
-use super::http::{CONNECTION_WINDOW, STREAM_WINDOW};
+use super::http::{CONNECTION_WINDOW, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW};
 use super::stream::Stream;
 
 const MAX_SERVERS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
@@ -50,6 +50,9 @@ impl Pool {
             .pool_idle_timeout(if tls { TLS_IDLE } else { PLAIN_IDLE })
             .http1_preserve_header_case(true)
             .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_max_headers(MAX_HEADERS)
+            .http2_max_header_list_size(MAX_HEAD_BYTES)
             .http2_only(offer == Offer::Http2 && !tls)
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
@@ -115,9 +118,21 @@ impl Read for Dialed {
     }
 }
 
+/// A server may answer 401 or 413 and hang up before it has the whole request. Its answer is still
+/// there to be read, and if there is none, the read fails.
+fn unless_hung_up<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
+    result.or_else(|error| {
+        if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+            Ok(instead)
+        } else {
+            Err(error)
+        }
+    })
+}
+
 impl Write for Dialed {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
+        Pin::new(&mut self.io).poll_write(cx, bytes).map(|written| unless_hung_up(written, bytes.len()))
     }
 
     fn poll_write_vectored(
@@ -125,7 +140,8 @@ impl Write for Dialed {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices).map(|written| unless_hung_up(written, length))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -133,7 +149,7 @@ impl Write for Dialed {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        Pin::new(&mut self.io).poll_flush(cx).map(|flushed| unless_hung_up(flushed, ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
+use tracekeep_redact::is_credential_parameter;
 
 use super::Format;
 use crate::request::verbatim;
@@ -18,10 +19,9 @@ pub static HTTP_TOOL: Format = Format {
 };
 
 const MASK: &str = "[REDACTED]";
-/// Secrets only in a query; the redactor knows the names that are secrets anywhere.
-const QUERY_SECRETS: [&str; 5] = ["key", "code", "auth", "appid", "subscription-key"];
 /// Webhooks and bot APIs put their secret in the path.
 const MIN_PATH_SECRET: usize = 20;
+const KEY_PREFIXES: [&str; 9] = ["sk", "rk", "pk", "key", "tok", "hf", "ghp", "gho", "ghs"];
 
 fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
     let mut request = Request::new(Operation::ExecuteTool);
@@ -29,7 +29,6 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
     let arguments = match std::str::from_utf8(body) {
         Ok("") => None,
         Ok(json) if serde_json::from_str::<serde::de::IgnoredAny>(json).is_ok() => Some(Cow::Borrowed(json)),
-        Ok(_) if head.header("content-type").contains("urlencoded") => Some(form(body).to_string().into()),
         _ => Some(opaque(head.header("content-type"), body).to_string().into()),
     };
     request.add(Slot::Arguments, arguments, verbatim);
@@ -37,24 +36,33 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
 }
 
 fn url(head: &RequestHead) -> String {
-    let looks_secret = |segment: &str| {
-        let mixed = segment.contains(char::is_numeric) && segment.contains(char::is_alphabetic);
-        segment.split('-').any(|run| run.len() >= MIN_PATH_SECRET) && mixed && !segment.contains(['@', '%'])
-    };
     let path: Vec<_> = head.path.split('/').map(|segment| if looks_secret(segment) { MASK } else { segment }).collect();
     let (scheme, usual_port) = if head.tls { ("https", 443) } else { ("http", 80) };
     let port = if head.port == usual_port { String::new() } else { format!(":{}", head.port) };
     let mut url = format!("{scheme}://{}{port}{}", head.host, path.join("/"));
     for (position, (key, value)) in form_urlencoded::parse(head.query.as_bytes()).enumerate() {
-        let secret = QUERY_SECRETS.iter().any(|name| key.eq_ignore_ascii_case(name));
+        let secret = is_credential_parameter(&key);
         url.extend([if position == 0 { "?" } else { "&" }, &key, "=", if secret { MASK } else { &value }]);
     }
     url
 }
 
+fn looks_secret(segment: &str) -> bool {
+    let mixed = segment.contains(char::is_numeric) && segment.contains(char::is_alphabetic);
+    // An object's id, such as Stripe's `pi_…`, is what an auditor looks the payment up by.
+    let is_kind = |prefix: &str| {
+        (2..=4).contains(&prefix.len())
+            && prefix.bytes().all(|byte| byte.is_ascii_lowercase())
+            && !KEY_PREFIXES.contains(&prefix)
+    };
+    let is_id = segment.split_once('_').is_some_and(|(prefix, _)| is_kind(prefix));
+    segment.split('-').any(|run| run.len() >= MIN_PATH_SECRET) && mixed && !is_id && !segment.contains(['@', '%'])
+}
+
 fn form(body: &[u8]) -> Value {
     let mut fields = Map::new();
     for (key, value) in form_urlencoded::parse(body) {
+        let value = if is_credential_parameter(&key) { MASK.into() } else { value };
         match fields.entry(key).or_insert(Value::Null) {
             slot @ Value::Null => *slot = value.into(),
             Value::Array(values) => values.push(value.into()),
@@ -64,10 +72,12 @@ fn form(body: &[u8]) -> Value {
     fields.into()
 }
 
-/// A body that is not JSON: its text, or a description of its bytes.
+/// A body that is not JSON: its fields, its text, or a description of its bytes.
 pub(crate) fn opaque(content_type: &str, body: &[u8]) -> Value {
     match std::str::from_utf8(body) {
-        Ok(text) if !text.contains('\0') => text.into(),
+        Ok(_) if content_type.contains("urlencoded") => form(body),
+        // The parts of a multipart body hide their keys, and often files.
+        Ok(text) if !text.contains('\0') && !content_type.starts_with("multipart/") => text.into(),
         _ => json!(Part::bytes(content_type, body)),
     }
 }
