@@ -39,6 +39,8 @@ enum Refusal {
 
 pub(crate) fn router(relay: Arc<Relay>) -> Router {
     let routes = Router::new().route(OTLP_HTTP_PATH, post(over_http)).route(OTLP_GRPC_PATH, post(over_grpc));
+    // Langfuse's SDKs add this to the host that they are given.
+    let routes = routes.route(&format!("/api/public/otel{OTLP_HTTP_PATH}"), post(over_http));
     routes.layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(relay)
 }
 

@@ -54,10 +54,13 @@ impl Sidecar {
         Self::launch(dir, spec, &[&[&*proxy, "--upstream-ca=upstream-ca.pem"], args].concat()).await
     }
 
-    /// With no arguments but those that it needs to be found.
+    /// With no arguments but those that it needs to be found. A null `spec` uses the folder's policy.yaml.
     pub async fn launch(dir: TempDir, spec: &Value, args: &[&str]) -> Self {
         let mut command = binary("tracekeep-sidecar");
-        command.current_dir(dir.path()).arg("--policy").arg(policy_file(dir.path(), spec)).args(args);
+        if !spec.is_null() {
+            policy_file(dir.path(), spec);
+        }
+        command.current_dir(dir.path()).arg("--policy=policy.yaml").args(args);
         command.args(["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--state-dir=state"]);
         Self::spawn(command, dir).await
     }

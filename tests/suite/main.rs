@@ -3,8 +3,11 @@
 
 mod agent;
 mod cli;
+mod context;
 mod export;
+mod frameworks;
 mod relay;
+mod reported;
 mod sdks;
 mod spans;
 mod store;

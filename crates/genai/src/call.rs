@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
-use crate::price::OwnRates;
+use crate::price::{OwnRates, are_aliases};
 use crate::{
     Asked, Attributes, Cost, Format, Operation, Outcome, Pricing, Provider, Reply, RequestHead, Unreadable, Usage,
     Value, attr, model_name,
@@ -175,10 +175,9 @@ impl CallRecord<'_> {
         let deployed = Provider::at(&self.head.host).is_some_and(|provider| provider.name.starts_with("azure"))
             || self.head.path.contains("/endpoints/");
         if let (Some(requested), Some(answered), false) = (&asked.model, &reply.model, deployed) {
-            attributes.set(
-                attr::FALLBACK,
-                model_name::differs(requested, answered) || attributes.get(attr::FALLBACK) == Some(&true.into()),
-            );
+            let substituted = model_name::differs(requested, answered) && !are_aliases([requested, answered]);
+            // The agent's own switch of model, after a failure, may be on record already.
+            attributes.set(attr::FALLBACK, substituted || attributes.get(attr::FALLBACK) == Some(&true.into()));
         }
     }
 }

@@ -50,7 +50,7 @@ pub struct Format {
     /// The provider to record where the host is not a known one.
     pub(crate) maker: Option<&'static str>,
     /// What a call is taken for when its request cannot be read.
-    pub operation: Operation,
+    pub(crate) operation: Operation,
     /// Whether the call is only listened to, and gets a span only where a route names it.
     pub overheard: bool,
     /// Whether a later request can name one of its responses in place of the history.
@@ -96,8 +96,14 @@ impl Format {
         read_event: |_, _| {},
     };
 
-    pub fn read_request<'a>(&self, head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
-        (self.read_request)(head, body)
+    /// A body that cannot be read still leaves what the URL says, such as the model.
+    pub fn read_request<'a>(&self, head: &RequestHead, body: &'a [u8]) -> Request<'a> {
+        (self.read_request)(head, body).unwrap_or_else(|why| {
+            let mut request = (self.read_request)(head, b"{}").unwrap_or_else(|_| Request::new(self.operation));
+            request.content.clear();
+            request.asked.unreadable = Some(why);
+            request
+        })
     }
 }
 

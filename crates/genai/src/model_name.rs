@@ -3,7 +3,7 @@
 /// These name no one model, so whatever answers is what was asked for.
 const ALIASES: [&str; 6] = ["latest", "auto", "router", "arn:", "deepseek-chat", "deepseek-reasoner"];
 /// Words that tell snapshots and hosts of one model apart.
-const DECORATIONS: [&str; 8] = ["preview", "exp", "v1", "0", "instruct", "free", "fast", "turbo"];
+const DECORATIONS: [&str; 9] = ["preview", "beta", "exp", "v1", "0", "instruct", "free", "fast", "turbo"];
 
 /// Whether the answering model is another than the requested one, and not just its dated snapshot.
 pub(crate) fn differs(requested: &str, answered: &str) -> bool {
@@ -21,10 +21,19 @@ fn words(name: &str) -> Vec<&str> {
         .rsplit_once('.')
         .map_or(0, |(front, _)| front.split('.').take_while(is_prefix).map(|part| part.len() + 1).sum());
     let is_date = |word: &str| word.len() >= 2 && word.bytes().all(|byte| byte.is_ascii_digit());
-    let mut words: Vec<_> =
-        name[prefix..].split(['-', '.', '_']).filter(|word| !is_date(word) && !DECORATIONS.contains(word)).collect();
+    let mut words: Vec<_> = name[prefix..]
+        .split(['-', '.', '_'])
+        .flat_map(name_and_number)
+        .filter(|word| !is_date(word) && !DECORATIONS.contains(word))
+        .collect();
     words.sort_unstable();
     words
+}
+
+/// `llama3` is also written `llama-3`.
+fn name_and_number(word: &str) -> impl Iterator<Item = &str> {
+    let (name, number) = word.split_at(word.find(char::is_numeric).filter(|&at| at > 2).unwrap_or(0));
+    [name, number].into_iter().filter(|part| !part.is_empty())
 }
 
 #[cfg(test)]
@@ -39,6 +48,7 @@ mod tests {
             ("anthropic/claude-sonnet-4.5", "anthropic/claude-4.5-sonnet-20250929"),
             ("eu.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5-20251001"),
             ("gemini-2.5-pro", "models/gemini-2.5-pro-preview-05-06"),
+            ("llama3.3-70b", "llama-3.3-70b"),
             ("mistral-large-latest", "mistral-large-2411"),
         ] {
             assert!(!differs(requested, answered), "{requested}");

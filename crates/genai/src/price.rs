@@ -143,6 +143,15 @@ impl Pricing<'_> {
     }
 }
 
+/// Whether the price data knows one of the names as an alias of the other.
+pub(crate) fn are_aliases(names: [&str; 2]) -> bool {
+    let nothing = genai_prices::Usage::new();
+    let [a, b] = names.map(|name| {
+        Calculator::bundled().calculate(&PriceRequest::new(name, &nothing)).ok().map(|price| price.model_id)
+    });
+    a.is_some() && a == b
+}
+
 /// Gateways often put the maker in front: `openai/gpt-4o`.
 fn closed_model(model: &str) -> Option<(&str, &'static str)> {
     let model = model.rsplit('/').next().filter(|model| !model.starts_with("gpt-oss"))?;

@@ -11,9 +11,7 @@ use crate::script::{Prompt, answer, halves, text_of};
 
 pub(crate) async fn messages(State(gates): State<Gates>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
     let last = &request["messages"].as_array().and_then(|messages| messages.last()).unwrap_or_default()["content"];
-    let first_tool = request["tools"][0]["name"].as_str();
-    let prompt =
-        Prompt { request: &request, said: text_of(last), is_tool_result: last[0]["type"] == "tool_result", first_tool };
+    let prompt = Prompt { request: &request, said: text_of(last), is_tool_result: last[0]["type"] == "tool_result" };
     let Some(answer) = answer(&prompt) else {
         let error = json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
         return (StatusCode::SERVICE_UNAVAILABLE, Json(error)).into_response();

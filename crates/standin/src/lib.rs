@@ -4,6 +4,7 @@
 mod anthropic;
 mod openai;
 mod pace;
+mod responses;
 mod script;
 
 use axum::extract::DefaultBodyLimit;
@@ -16,6 +17,7 @@ pub use pace::LOCKSTEP_HEADER;
 pub fn router() -> Router {
     Router::new()
         .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/responses", post(responses::create))
         .route("/v1/messages", post(anthropic::messages))
         .route("/v1/charges", post(charge))
         .route("/lockstep/{stream}", post(pace::acknowledge))

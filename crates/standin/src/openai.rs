@@ -11,13 +11,7 @@ use crate::script::{Prompt, answer, halves, text_of};
 
 pub(crate) async fn chat(State(gates): State<Gates>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
     let last = request["messages"].as_array().and_then(|messages| messages.last()).unwrap_or_default();
-    let first_tool = request["tools"][0]["function"]["name"].as_str();
-    let prompt = Prompt {
-        request: &request,
-        said: text_of(&last["content"]),
-        is_tool_result: last["role"] == "tool",
-        first_tool,
-    };
+    let prompt = Prompt { request: &request, said: text_of(&last["content"]), is_tool_result: last["role"] == "tool" };
     let Some(answer) = answer(&prompt) else {
         let error = json!({"error": {"message": format!("Overloaded at: {}", prompt.said), "type": "server_error", "code": null}});
         return (StatusCode::SERVICE_UNAVAILABLE, Json(error)).into_response();

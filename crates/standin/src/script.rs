@@ -11,7 +11,6 @@ pub(crate) struct Prompt<'a> {
     /// The last message's text.
     pub(crate) said: String,
     pub(crate) is_tool_result: bool,
-    pub(crate) first_tool: Option<&'a str>,
 }
 
 pub(crate) struct Answer {
@@ -30,15 +29,22 @@ impl Answer {
     }
 }
 
-/// `None` stands for a server error, which a prompt with "overload" in it gets. One with "charge"
-/// calls the first tool, and `max_tokens` cuts any answer short.
+/// `None` stands for a server error, which a prompt with "overload" in it gets. One that names a tool
+/// calls it, one with "charge" calls the first tool, and `max_tokens` cuts any answer short.
 pub(crate) fn answer(prompt: &Prompt<'_>) -> Option<Answer> {
-    let Prompt { request, said, is_tool_result, first_tool } = prompt;
+    let Prompt { request, said, is_tool_result } = prompt;
     if said.contains("overload") {
         return None;
     }
-    let call =
-        first_tool.filter(|_| !is_tool_result && said.contains("charge")).map(|tool| (tool.to_owned(), payment(said)));
+    let tools = || {
+        request["tools"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|tool| tool.get("function").unwrap_or(tool)["name"].as_str())
+    };
+    let tool = tools().find(|name| said.contains(name)).or(tools().next().filter(|_| said.contains("charge")));
+    let call = tool.filter(|_| !is_tool_result).map(|tool| (tool.to_owned(), payment(said)));
     let text = match (&call, is_tool_result) {
         (Some(_), _) => "",
         (None, true) => "Your payment went through, and the receipt is on its way.",
@@ -48,7 +54,7 @@ pub(crate) fn answer(prompt: &Prompt<'_>) -> Option<Answer> {
         .as_u64()
         .or(request["max_completion_tokens"].as_u64())
         .map_or(usize::MAX, |limit| limit as usize);
-    let messages = request["messages"].to_string();
+    let messages = request.get("messages").unwrap_or(&request["input"]).to_string();
     let mut hasher = DefaultHasher::new();
     messages.hash(&mut hasher);
     Some(Answer {

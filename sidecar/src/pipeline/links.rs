@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
+use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
 use tracekeep_genai::{Asked, Part, SpanId, TraceId};
@@ -14,6 +15,8 @@ use super::history::{History, call_key};
 
 /// Two to four keys for each reply; about 4 MB when full. A conversation that has been forgotten starts anew.
 const MAX_KEYS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+/// How long after a failure the same request is a retry; SDKs follow a `retry-after` of up to a minute or so.
+pub(super) const RETRY_WAIT: Duration = Duration::from_secs(90);
 /// How many users can stand at the very same point of the very same conversation.
 const MAX_TWINS: usize = 256;
 
@@ -40,6 +43,7 @@ pub(super) struct Filed {
     pub(super) place: Place,
     model: u128,
     messages: usize,
+    ended: SystemTime,
     continued: Cell<bool>,
 }
 
@@ -76,6 +80,7 @@ pub(super) struct Exchange<'a> {
     /// The id under which the provider may have stored it.
     pub(super) response_id: Option<&'a str>,
     pub(super) failed: bool,
+    pub(super) ended: SystemTime,
 }
 
 impl Links {
@@ -85,10 +90,16 @@ impl Links {
 
     /// `replies` has the parts of each choice.
     pub(super) fn file<'a>(&mut self, exchange: &Exchange<'_>, replies: impl Iterator<Item = &'a [Part]>) {
-        let Exchange { place, asked, history, response_id, failed } = *exchange;
+        let Exchange { place, asked, history, response_id, failed, ended } = *exchange;
         let messages = history.keys_of_reply(&[]).after;
         let filed = || {
-            Rc::new(Filed { place: place.clone(), model: digest(&asked.model), messages, continued: Cell::new(false) })
+            Rc::new(Filed {
+                place: place.clone(),
+                model: digest(&asked.model),
+                messages,
+                ended,
+                continued: Cell::new(false),
+            })
         };
         if failed {
             self.put(retry_key(history, asked), &filed());
@@ -113,11 +124,16 @@ impl Links {
         history: &History,
         asked: &Asked,
         caller: &Caller,
+        now: SystemTime,
         results: impl Iterator<Item = &'a str>,
     ) -> Option<Earlier> {
-        // A first attempt at an opening is more likely another user than a retry.
-        let may_be_retry = !history.replies.is_empty() || caller.resends != Some(0) || caller.conversation.is_some();
-        if let Some(filed) = may_be_retry.then(|| self.claim(retry_key(history, asked))).flatten() {
+        // Anyone may open with the same words, so an opening is a retry only if nothing says otherwise.
+        let is_retry = |filed: &Filed| {
+            let same_trace = caller.parent.is_none_or(|(trace_id, _)| trace_id == filed.place.trace_id);
+            let is_opening = history.replies.is_empty() && caller.conversation.is_none();
+            now <= filed.ended + RETRY_WAIT && (!is_opening || caller.resends.map_or(same_trace, |count| count > 0))
+        };
+        if let Some(filed) = self.claim_if(retry_key(history, asked), is_retry) {
             let relation = if filed.model == digest(&asked.model) { Relation::Retries } else { Relation::FallsBack };
             return Some(Earlier { filed, questions: 0, relation });
         }
@@ -158,7 +174,11 @@ impl Links {
 
     /// Each exchange is continued once, the longest waiting first.
     fn claim(&mut self, key: u128) -> Option<Rc<Filed>> {
-        let filed = self.filed.get(&key)?.iter().find(|filed| !filed.continued.get())?;
+        self.claim_if(key, |_| true)
+    }
+
+    fn claim_if(&mut self, key: u128, fits: impl Fn(&Filed) -> bool) -> Option<Rc<Filed>> {
+        let filed = self.filed.get(&key)?.iter().find(|filed| !filed.continued.get() && fits(filed))?;
         filed.continued.set(true);
         Some(filed.clone())
     }

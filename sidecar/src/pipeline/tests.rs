@@ -267,3 +267,94 @@ fn a_message_that_is_resent_is_redacted_once() {
     let [_, first, second] = &rig.recorded().texts[..] else { panic!() };
     assert!(std::rc::Rc::ptr_eq(&first.documents[0].1, &second.documents[0].1));
 }
+
+#[test]
+fn parallel_tools_each_get_their_own_result_with_or_without_ids() {
+    for ids in [["call_a", "call_b"], ["", ""]] {
+        let mut rig = Rig::new(ROOMY);
+        rig.pay(Some(1));
+        let call = |id: &str, city: &str| json!({"id": id, "function": {"name": "t", "arguments": json!({"city": city}).to_string()}});
+        let asks = json!({"role": "assistant", "tool_calls": [call(ids[0], "A"), call(ids[1], "B")]});
+        let result = |id: &str, text: &str| json!({"role": "tool", "tool_call_id": id, "content": text});
+        rig.chat(&[user("hi")], Some(1), 200, &asks);
+        rig.chat(
+            &[user("hi"), asks.clone(), result(ids[0], "in A"), result(ids[1], "in B")],
+            Some(1),
+            200,
+            &says("ok"),
+        );
+        let tools: Vec<_> = rig.recorded().texts[2..4]
+            .iter()
+            .map(|text| text.documents.iter().map(|(_, document)| document.json().clone()).collect::<Vec<_>>())
+            .collect();
+        assert_eq!(tools, [[r#"{"city":"A"}"#, r#""in A""#], [r#"{"city":"B"}"#, r#""in B""#]]);
+    }
+}
+
+#[test]
+fn a_moving_cache_mark_does_not_break_a_conversation() {
+    let mut rig = Rig::new(ROOMY);
+    let marked = |text: &str| json!({"role": "user", "content": [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]});
+    let mut ask = |messages: Value| {
+        rig.begin("/v1/messages", &json!({"model": "m", "messages": messages}), None)(
+            &mut rig,
+            200,
+            &json!({"content": [{"type": "text", "text": "ok"}]}),
+        )
+    };
+    ask(json!([marked("one")]));
+    ask(json!([user("one"), says("ok"), marked("two")]));
+    ask(json!([user("one"), says("ok"), user("two"), says("ok"), marked("three")]));
+    assert_eq!(rig.structure(), [(0, 0), (0, 1), (0, 2)]);
+}
+
+#[test]
+fn an_agent_that_a_tool_starts_in_the_same_conversation_stands_under_that_tool() {
+    let mut rig = Rig::new(ROOMY);
+    let mut ask = |instructions: &str, messages: &[Value], reply: Value| {
+        let messages = [&[json!({"role": "system", "content": instructions})], messages].concat();
+        let body = json!({"model": "m", "conversation": "c1", "messages": messages});
+        rig.begin(CHAT, &body, None)(&mut rig, 200, &json!({"choices": [{"message": reply}]}));
+    };
+    ask("Plan.", &[user("hi")], asks_for_tool("1"));
+    ask("Research.", &[user("look it up")], says("found"));
+    ask("Plan.", &[user("hi"), asks_for_tool("1"), tool_result("1")], says("ok"));
+    let [first, sub_agent, tool, last, root] = &rig.recorded().facts[..] else { panic!() };
+    assert_eq!([first, tool, last, sub_agent].map(|span| span.parent.unwrap()), [root.id, root.id, root.id, tool.id]);
+}
+
+#[test]
+fn a_tool_that_only_carries_the_answer_ends_its_turn() {
+    let mut rig = Rig::new(ROOMY);
+    rig.chat(&[user("hi")], None, 200, &json!({"tool_calls": [{"id": "1", "function": {"name": "final_result"}}]}));
+    rig.pay(None);
+    assert_eq!(rig.reasons(), [None, None, Some(KeepReason::HighRisk)]);
+}
+
+#[test]
+fn interleaved_users_with_the_same_words_keep_their_own_conversations() {
+    let (mut rig, mut random) = (Rig::new(ROOMY), fastrand::Rng::with_seed(6));
+    let (mut histories, mut speakers) = (vec![Vec::new(); 12], Vec::new());
+    for step in 0..400 {
+        let speaker = random.usize(..histories.len());
+        let history: &mut Vec<Value> = &mut histories[speaker];
+        match history.last().and_then(|last| last["tool_calls"][0]["id"].as_str()) {
+            Some(id) => history.push(tool_result(id)),
+            None => history.push(user(if history.is_empty() { "hi" } else { "yes" })),
+        }
+        // Only the first reply tells the users apart.
+        let reply = if history.len() == 1 {
+            says(&format!("Hello {step}"))
+        } else if random.bool() {
+            asks_for_tool("call_0")
+        } else {
+            says("ok")
+        };
+        rig.chat(history, None, 200, &reply);
+        history.push(reply);
+        speakers.push(speaker);
+    }
+    let expected: Vec<_> =
+        speakers.iter().map(|speaker| speakers.iter().position(|first| first == speaker).unwrap()).collect();
+    assert_eq!(rig.structure().iter().map(|(conversation, _)| *conversation).collect::<Vec<_>>(), expected);
+}

@@ -11,9 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use tracekeep_genai::{
-    Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, Request, RequestHead, Slot, SpanKind,
-};
+use tracekeep_genai::{Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, RequestHead, Slot, SpanKind};
 use tracekeep_policy::{Call, EffectivePolicy, KeepReason, Treatment};
 use tracekeep_protocol::ingest::NamespaceKey;
 
@@ -24,7 +22,7 @@ use super::caller::{Caller, Labels};
 use super::documents::{Content, Documents};
 use super::history::History;
 use super::http_call;
-use super::links::{Exchange, Links};
+use super::links::{Exchange, Links, RETRY_WAIT};
 use super::meter::Meter;
 use super::queue::{Began, CallId, Ended, Event};
 use super::rules::Rules;
@@ -35,8 +33,6 @@ use super::turn::{Context, Step};
 use super::turns::Turns;
 use crate::metrics::Metrics;
 
-/// How long a failed turn stays open for a retry; SDKs follow a `retry-after` of up to a minute or so.
-const RETRY_WAIT: Duration = Duration::from_secs(90);
 /// A trace that the agent began may go on after a final answer. Destinations that cannot add text
 /// later get its spans only after this much quiet.
 const GIVEN_TRACE_WAIT: Duration = Duration::from_secs(5);
@@ -186,9 +182,8 @@ impl<S: Sink> Tracer<S> {
 
     fn begin(&mut self, Began { policy, format, head, body, size, unreadable, started }: Began) -> OpenCall {
         let rules = self.rules(policy);
-        let read = format.read_request(&head, &body);
-        let unreadable = unreadable.or(read.as_ref().err().copied());
-        let request = read.unwrap_or_else(|_| Request::new(format.operation));
+        let request = format.read_request(&head, &body);
+        let unreadable = unreadable.or(request.asked.unreadable);
         let caller = Caller::of(&head, &request, &rules);
         let content: Content =
             request.content.iter().map(|unparsed| (unparsed.slot, self.documents.read(format, unparsed))).collect();
@@ -313,6 +308,7 @@ impl<S: Sink> Tracer<S> {
             history,
             response_id,
             failed: outcome.is_failure(),
+            ended: end,
         };
         self.links.file(&exchange, replies());
         let asker = Asker {

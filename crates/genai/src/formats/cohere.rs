@@ -1,11 +1,11 @@
-//! Cohere's chat, in versions 1 and 2. Usage is the billed count, as the conventions ask.
+//! Cohere's chat, in versions 1 and 2, and its legacy generate. Usage is the billed count, as the conventions ask.
 
 use super::{Event, Format, confirmed_by, mentions, openai_chat};
 use crate::json::Json;
 use crate::reply::set;
 use crate::request::{Body, instructions, prompt, verbatim};
 use crate::usage::update;
-use crate::{Document, Message, Operation, Part, Reply, Request, RequestHead, Role, Slot, Unreadable};
+use crate::{Document, Message, Operation, Part, Provider, Reply, Request, RequestHead, Role, Slot, Unreadable};
 
 pub(super) const FORMAT: Format = Format {
     name: "cohere.chat",
@@ -20,11 +20,17 @@ pub(super) const FORMAT: Format = Format {
 fn recognises(head: &RequestHead, body: &[u8]) -> bool {
     (head.posts_to("/v2/chat") && confirmed_by(&["model", "messages"], head, body))
         || (head.posts_to("/v1/chat") && confirmed_by(&["model", "message"], head, body))
+        || (head.posts_to("/v1/generate") && Provider::at(&head.host).is_some())
 }
 
 pub(super) fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
     if head.posts_to("/v2/chat") && mentions(body, "messages") {
         return openai_chat::read_request(head, body);
+    }
+    if head.posts_to("/generate") {
+        let body = Body::read(body, &["prompt"], &[])?;
+        let request = body.request(Operation::TextCompletion);
+        return body.complete(request, prompt);
     }
     let mut body = Body::read(body, &["chat_history"], &["preamble", "tools", "message", "tool_results"])?;
     let mut request = body.request(Operation::Chat);
@@ -92,6 +98,10 @@ fn read_whole(response: Json<'_>, reply: &mut Reply) {
         .chain(message.get("tool_calls").items().map(openai_chat::tool_call))
         .chain(old)
         .for_each(|part| reply.append(0, part));
+    for (generation, number) in response.get("generations").items().zip(0..) {
+        reply.add(number, 0, Part::plain(generation.get("text").str()));
+        reply.finish(number, generation.get("finish_reason"));
+    }
     read_end(response, reply);
 }
 

@@ -29,7 +29,7 @@ const TOKENS: [&str; 7] = [
 
 fn recognises(head: &RequestHead, body: &[u8]) -> bool {
     let by_name = ["embeddings", "/embed", "/rerank"].iter().any(|end| head.posts_to(end));
-    (by_name && confirmed_by(&["model"], head, body))
+    (by_name && (confirmed_by(&["model"], head, body) || head.path.contains("/deployments/")))
         || [":embedContent", ":batchEmbedContents"].iter().any(|end| head.posts_to(end))
         || (head.posts_to(":predict") && head.path.contains("embedding"))
 }

@@ -28,7 +28,7 @@ pub(super) const LISTENING: Format = Format {
     overheard: true,
     recognises: |head, _| head.method == Method::GET && head.header("accept").contains("text/event-stream"),
     read_request: |head, body| {
-        let mut request = HTTP_TOOL.read_request(head, body)?;
+        let mut request = HTTP_TOOL.read_request(head, body);
         request.asked.operation = Operation::Other;
         Ok(request)
     },

@@ -57,7 +57,7 @@ fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
 }
 
 pub(super) fn tool_call(call: Json<'_>) -> Part {
-    match call.get("custom").some() {
+    match call.get("custom").some().filter(|custom| custom.get("name").text().is_some()) {
         // Its input is free text, which must not count as JSON that failed to parse.
         Some(custom) => {
             Part::call(call.get("id").str(), custom.get("name").str(), json!({"input": custom.get("input").str()}))

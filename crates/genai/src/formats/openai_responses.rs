@@ -17,7 +17,8 @@ pub(super) const FORMAT: Format = Format {
     maker: Some("openai"),
     stores_responses: true,
     recognises: |head, body| {
-        (head.posts_to("/responses") || head.posts_to("/responses/compact")) && confirmed_by(&["input"], head, body)
+        (head.posts_to("/responses") || head.posts_to("/responses/compact"))
+            && (confirmed_by(&["input"], head, body) || confirmed_by(&["model"], head, body))
     },
     read_request,
     read_event,

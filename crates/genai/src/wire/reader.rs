@@ -111,7 +111,9 @@ impl Sink {
                 Framing::Values(ValueSplitter::new(MAX_EVENT_BYTES))
             }
             b'{' | b'[' => Framing::Whole(BoundedJson::new(MAX_EVENT_BYTES)),
-            _ if self.content_type.contains("amazon.eventstream") => Framing::Aws(FrameSplitter::default()),
+            0 if from_model || self.content_type.contains("amazon.eventstream") => {
+                Framing::Aws(FrameSplitter::default())
+            }
             b'd' | b'e' | b':' if from_model => Framing::Sse(SseParser::new(MAX_EVENT_BYTES)),
             _ if self.content_type.starts_with("text/event-stream") => Framing::Sse(SseParser::new(MAX_EVENT_BYTES)),
             _ => Framing::Whole(BoundedJson::new(MAX_EVENT_BYTES)),

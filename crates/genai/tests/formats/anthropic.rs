@@ -37,6 +37,7 @@ fn cache_counts_are_added_to_the_input_and_later_counts_replace_earlier_ones() {
         "gen_ai.usage.input_tokens": 10_000,
         "gen_ai.usage.output_tokens": 40,
         "tracekeep.cost.usd": (10.0 * 3.0 + 9000.0 * 0.3 + 990.0 * 3.75 + 40.0 * 15.0) / 1e6,
+        "tracekeep.rate.input": 3.0, "tracekeep.rate.cache_read": 0.3, "tracekeep.rate.cache_write": 3.75, "tracekeep.rate.output": 15.0,
         "tracekeep.tool.calls": ["pay"],
         "gen_ai.system_instructions": [{"type": "text", "content": "Be brief."}],
     });
@@ -72,4 +73,21 @@ fn a_messaging_service_with_the_same_path_is_no_model() {
     let head = RequestHead { host: "sms.test".into(), ..stream().head };
     assert!(recognise(&head, br#"{"to": "1", "text": "hi"}"#).is_none());
     assert!(recognise(&head, request(false).to_string().as_bytes()).is_some());
+}
+
+#[test]
+fn on_vertex_the_model_is_in_the_path_and_compaction_is_billed_but_not_counted() {
+    let url = "us-east5-aiplatform.googleapis.com/v1/projects/p/locations/l/publishers/anthropic/models/claude-sonnet-4-5@20250929:rawPredict";
+    assert_eq!(
+        Exchange::new(url, json!({"messages": []}), &json!({})).span()["name"],
+        "chat claude-sonnet-4-5@20250929"
+    );
+    let steps = json!([{"type": "compaction", "input_tokens": 100_000, "output_tokens": 0}, {"type": "message", "input_tokens": 1000}]);
+    let span = Exchange::new(
+        URL,
+        request(false),
+        &json!({"usage": {"input_tokens": 1000, "output_tokens": 0, "iterations": steps}}),
+    )
+    .span();
+    assert_has(&span, &json!({"gen_ai.usage.input_tokens": 1000, "tracekeep.cost.usd": 0.303}));
 }

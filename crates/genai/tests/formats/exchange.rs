@@ -49,6 +49,14 @@ impl Exchange {
             .header("content-type", "text/event-stream")
     }
 
+    /// The same, answered with a JSON object on each line.
+    pub(crate) fn lines(url: &str, request: Value, events: &[Value]) -> Self {
+        Self {
+            body: events.iter().map(|event| format!("{event}\n")).collect::<String>().into(),
+            ..Self::new(url, request, &Value::Null)
+        }
+    }
+
     pub(crate) fn header(mut self, name: &'static str, value: &str) -> Self {
         self.headers.insert(name, value.parse().unwrap());
         self
@@ -62,7 +70,7 @@ impl Exchange {
     pub(crate) fn span_when_cut(&self, mut next: impl FnMut() -> usize) -> Value {
         let (body, status) = (self.request.to_string(), StatusCode::from_u16(self.status).unwrap());
         let format = recognise(&self.head, body.as_bytes()).expect("a known format");
-        let mut request = format.read_request(&self.head, body.as_bytes()).unwrap();
+        let mut request = format.read_request(&self.head, body.as_bytes());
         let (mut reader, mut rest) = (ReplyReader::new(format, status, &self.headers), &self.body[..]);
         while !rest.is_empty() {
             reader.push(rest.split_off(..next().min(rest.len())).unwrap());

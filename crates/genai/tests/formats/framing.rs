@@ -7,10 +7,22 @@ use flate2::write::{GzEncoder, ZlibEncoder};
 use serde_json::json;
 
 use crate::exchange::{Exchange, assert_has};
-use crate::{anthropic, openai_chat};
+use crate::{agents, anthropic, bedrock, gemini, openai_chat, openai_responses, small_apis};
 
 fn streams() -> Vec<Exchange> {
-    vec![openai_chat::stream(), anthropic::stream()]
+    let [cohere, old_cohere] = small_apis::cohere_streams();
+    vec![
+        openai_chat::stream(),
+        openai_responses::stream(),
+        anthropic::stream(),
+        gemini::stream(),
+        gemini::list_stream(),
+        bedrock::stream(),
+        bedrock::claude_stream(),
+        small_apis::ollama_stream(),
+        cohere,
+        old_cohere,
+    ]
 }
 
 fn compressed(exchange: &Exchange, encoding: &str) -> Exchange {
@@ -30,7 +42,7 @@ fn compressed(exchange: &Exchange, encoding: &str) -> Exchange {
 #[test]
 fn where_a_stream_is_cut_never_changes_its_span() {
     let mut random = fastrand::Rng::with_seed(4);
-    for exchange in streams() {
+    for exchange in streams().into_iter().chain([agents::mcp_stream(), agents::a2a_stream()]) {
         let expected = exchange.span();
         for encoding in ["identity", "gzip", "deflate", "br", "zstd"] {
             let encoded = compressed(&exchange, encoding);

@@ -97,3 +97,50 @@ fn images_are_described_and_links_lose_their_signature() {
     assert_has(&parts[0], &json!({"type": "blob", "mime_type": "image/png", "size": 3}));
     assert_eq!(parts[1], json!({"type": "uri", "uri": "https://files.test/a.png"}));
 }
+
+#[test]
+fn whether_structured_output_and_tool_arguments_parse_is_recorded() {
+    let mut asks_for_json = request(false);
+    asks_for_json["response_format"] = json!({"type": "json_schema"});
+    let span =
+        |message: Value| Exchange::new(URL, asks_for_json.clone(), &json!({"choices": [{"message": message}]})).span();
+    let parsed = |span: Value| json!([span["tracekeep.output.parsed"], span["tracekeep.tool.arguments_parsed"]]);
+    assert_eq!(parsed(span(json!({"content": "{\"a\": 1}"}))), json!([true, null]));
+    assert_eq!(parsed(span(json!({"content": "Sure! {\"a\""}))), json!([false, null]));
+    assert_eq!(
+        parsed(span(json!({"tool_calls": [{"function": {"name": "t", "arguments": "{a"}}]}))),
+        json!([null, false])
+    );
+}
+
+#[test]
+fn another_answering_model_is_a_fallback_and_a_service_tier_changes_the_rates() {
+    let span = |model: &str, tier: &str| {
+        let reply =
+            json!({"model": model, "service_tier": tier, "usage": {"prompt_tokens": 1000, "completion_tokens": 10}});
+        Exchange::new(URL, json!({"model": "gpt-5.4"}), &reply).span()
+    };
+    let (usual, flex) = (span("gpt-5.4", "default"), span("gpt-5.4", "flex"));
+    assert_eq!(flex["tracekeep.rate.input"], usual["tracekeep.rate.input"].as_f64().unwrap() / 2.0);
+    assert_eq!(
+        (&usual["tracekeep.fallback"], &span("gpt-4o", "default")["tracekeep.fallback"]),
+        (&json!(false), &json!(true))
+    );
+}
+
+#[test]
+fn legacy_completions_on_azure() {
+    let events =
+        [json!({"choices": [{"text": "a "}]}), json!({"choices": [{"text": "time", "finish_reason": "length"}]})];
+    let span = Exchange::streamed(
+        "x.openai.azure.com/openai/deployments/own/completions",
+        json!({"prompt": "Once upon", "stream": true}),
+        &events,
+    )
+    .span();
+    assert_has(
+        &span,
+        &json!({"name": "text_completion own", "gen_ai.provider.name": "azure.ai.openai", "tracekeep.outcome": "truncated"}),
+    );
+    assert_eq!(span["gen_ai.output.messages"][0]["parts"][0]["content"], "a time");
+}

@@ -77,7 +77,7 @@ impl<S: Sink> Tracer<S> {
     fn place_by_history(&mut self, call: &mut OpenCall, history: &History, caller: &Caller) {
         let OpenCall { placement, content, asked, rules, started, .. } = call;
         let results = tools::results(&content[history.news_from..]);
-        let earlier = self.links.find(history, asked, caller, results.iter().map(|result| result.id));
+        let earlier = self.links.find(history, asked, caller, *started, results.iter().map(|result| result.id));
         let continued = earlier.as_ref().and_then(|Earlier { filed, questions, .. }| {
             filed.place.conversation.clone().map(|(conversation, index)| (conversation, index + questions))
         });

@@ -1,0 +1,92 @@
+//! One model call, as each instrumentation spells it.
+
+use serde_json::{Value, json};
+use tracekeep_genai::{Operation, Outcome, Reported, Slot};
+
+fn reported(attributes: &Value, events: Vec<Value>) -> Reported {
+    Reported::new(attributes.as_object().unwrap().clone(), events)
+}
+
+fn content(reported: &Reported, wanted: Slot) -> Value {
+    json!(reported.content.iter().filter(|(slot, _)| *slot == wanted).map(|(_, document)| document).collect::<Vec<_>>())
+}
+
+#[test]
+fn every_dialect_comes_out_the_same() {
+    let (asked, said) = (
+        json!([{"role": "user", "parts": [{"type": "text", "content": "hi"}]}]),
+        json!([{"role": "assistant", "parts": [{"type": "text", "content": "Hello"}]}]),
+    );
+    let events = vec![
+        json!({"name": "gen_ai.user.message", "attributes": {"content": "hi"}}),
+        json!({"name": "gen_ai.choice", "attributes": {"message": r#"{"content":"Hello"}"#}}),
+    ];
+    let dialects = [
+        json!({
+            "gen_ai.operation.name": "chat", "gen_ai.provider.name": "mistral_ai", "gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 10,
+            "gen_ai.usage.output_tokens": 2, "gen_ai.usage.cache_read.input_tokens": 4, "gen_ai.input.messages": asked.to_string(), "gen_ai.output.messages": said,
+        }),
+        json!({"gen_ai.system": "mistral_ai", "gen_ai.request.model": "m", "gen_ai.usage.prompt_tokens": 10, "gen_ai.usage.completion_tokens": 2, "gen_ai.usage.cache_read_input_tokens": 4}),
+        json!({
+            "openinference.span.kind": "LLM", "llm.provider": "mistralai", "llm.model_name": "m", "llm.token_count.prompt": 10, "llm.token_count.completion": 2,
+            "llm.token_count.prompt_details.cache_read": 4, "llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "hi",
+            "llm.output_messages.0.message.contents.0.message_content.type": "text", "llm.output_messages.0.message.contents.0.message_content.text": "Hello",
+        }),
+        json!({
+            "llm.request.type": "chat", "gen_ai.system": "MistralAI", "gen_ai.request.model": "m", "gen_ai.usage.prompt_tokens": 10, "gen_ai.usage.completion_tokens": 2,
+            "gen_ai.usage.cache_read_input_tokens": 4, "gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "hi", "gen_ai.completion.0.content": "Hello",
+        }),
+        json!({
+            "ai.operationId": "ai.generateText.doGenerate", "ai.model.provider": "mistral.chat", "ai.model.id": "m", "ai.usage.promptTokens": 10, "ai.usage.completionTokens": 2,
+            "ai.usage.cachedInputTokens": 4, "ai.prompt.messages": r#"[{"role":"user","content":[{"type":"text","text":"hi"}]}]"#, "ai.response.text": "Hello",
+        }),
+        json!({
+            "langfuse.observation.type": "generation", "gen_ai.system": "mistral", "langfuse.observation.model.name": "m",
+            "langfuse.observation.usage_details": r#"{"input":6,"output":2,"cache_read_input_tokens":4}"#,
+            "langfuse.observation.input": r#"[{"role":"user","content":"hi"}]"#, "langfuse.observation.output": "Hello",
+        }),
+    ];
+    for (number, attributes) in dialects.iter().enumerate() {
+        let span = reported(attributes, if number == 1 { events.clone() } else { Vec::new() });
+        let usage = span.usage.clone().unwrap();
+        assert_eq!(
+            (span.operation, span.provider.as_deref(), span.request_model.as_deref()),
+            (Operation::Chat, Some("mistral"), Some("m")),
+            "{number}"
+        );
+        assert_eq!((usage.input, usage.output, usage.cache_read), (Some(10), Some(2), Some(4)), "{number}");
+        assert_eq!(
+            (content(&span, Slot::Input), content(&span, Slot::Output), span.content.len()),
+            (asked.clone(), said.clone(), 2),
+            "{number}"
+        );
+    }
+}
+
+#[test]
+fn flattened_messages_keep_their_order_past_ten() {
+    let attributes: Value =
+        (0..12).map(|number| (format!("gen_ai.prompt.{number}.content"), json!(number.to_string()))).rev().collect();
+    let messages = content(&reported(&attributes, Vec::new()), Slot::Input);
+    assert!((0..12).all(|number| messages[number]["parts"][0]["content"].as_str().unwrap().parse() == Ok(number)));
+}
+
+#[test]
+fn tools_outer_spans_and_finish_reasons() {
+    let tool = reported(
+        &json!({"ai.operationId": "ai.toolCall", "ai.toolCall.name": "pay", "ai.toolCall.args": "{\"sum\":5}"}),
+        Vec::new(),
+    );
+    assert_eq!(
+        (tool.operation, tool.tool.as_deref(), content(&tool, Slot::Arguments)),
+        (Operation::ExecuteTool, Some("pay"), json!([{"sum": 5}]))
+    );
+    let outer = reported(
+        &json!({"ai.operationId": "ai.generateText", "ai.model.id": "m", "ai.usage.promptTokens": 10, "ai.response.finishReason": "length"}),
+        Vec::new(),
+    );
+    assert_eq!(
+        (outer.operation, outer.usage, outer.shortfall),
+        (Operation::InvokeAgent, None, Some(Outcome::Truncated))
+    );
+}

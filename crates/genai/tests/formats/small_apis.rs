@@ -1,0 +1,121 @@
+//! Cohere, Ollama, embeddings and the rest of what providers offer.
+
+use serde_json::json;
+
+use crate::exchange::{Exchange, assert_has};
+
+/// Versions 2 and 1.
+pub(crate) fn cohere_streams() -> [Exchange; 2] {
+    let billed = json!({"billed_units": {"input_tokens": 67, "output_tokens": 8}, "tokens": {"input_tokens": 510}});
+    let delta =
+        |kind: &str, message: serde_json::Value| json!({"type": kind, "index": 0, "delta": {"message": message}});
+    let current = [
+        delta("content-delta", json!({"content": {"text": "Hello"}})),
+        delta("tool-call-start", json!({"tool_calls": {"id": "t1", "function": {"name": "pay", "arguments": ""}}})),
+        delta("tool-call-delta", json!({"tool_calls": {"function": {"arguments": "{\"sum\":5}"}}})),
+        json!({"type": "message-end", "delta": {"finish_reason": "COMPLETE", "usage": billed}}),
+    ];
+    let response = json!({"text": "Hello", "tool_calls": [{"name": "pay", "parameters": {"sum": 5}}], "meta": billed});
+    let old = [
+        json!({"event_type": "text-generation", "text": "Hello"}),
+        json!({"event_type": "stream-end", "finish_reason": "COMPLETE", "response": response}),
+    ];
+    [
+        Exchange::streamed(
+            "api.cohere.com/v2/chat",
+            json!({"model": "command-r", "stream": true, "messages": [{"role": "user", "content": "hi"}]}),
+            &current,
+        ),
+        Exchange::lines("api.cohere.com/v1/chat", json!({"model": "command-r", "stream": true, "message": "hi"}), &old),
+    ]
+}
+
+pub(crate) fn ollama_stream() -> Exchange {
+    let call = json!({"tool_calls": [{"function": {"name": "pay", "arguments": {"sum": 5}}}]});
+    let done = json!({"done": true, "done_reason": "stop", "prompt_eval_count": 67, "eval_count": 8});
+    let request =
+        json!({"model": "qwen3", "messages": [{"role": "user", "content": "hi"}], "options": {"num_predict": 9}});
+    Exchange::lines(
+        "ollama.internal/api/chat",
+        request,
+        &[json!({"message": {"content": "Hello"}}), json!({"message": call}), done],
+    )
+}
+
+#[test]
+fn cohere_and_ollama_come_out_in_one_vocabulary() {
+    for exchange in cohere_streams().into_iter().chain([ollama_stream()]) {
+        let span = exchange.span();
+        let expected = json!({
+            "gen_ai.usage.input_tokens": 67, "gen_ai.usage.output_tokens": 8, "tracekeep.tool.calls": ["pay"], "gen_ai.request.stream": true,
+            "gen_ai.input.messages": [{"role": "user", "parts": [{"type": "text", "content": "hi"}]}],
+        });
+        assert_has(&span, &expected);
+        let parts = &span["gen_ai.output.messages"][0]["parts"];
+        assert_eq!(
+            (&parts[0]["content"], &parts[1]["arguments"], &parts[2]),
+            (&json!("Hello"), &json!({"sum": 5}), &json!(null))
+        );
+    }
+    assert_has(
+        &ollama_stream().span(),
+        &json!({"gen_ai.provider.name": "ollama", "gen_ai.request.max_tokens": 9, "tracekeep.cost.usd": null}),
+    );
+}
+
+#[test]
+fn ollama_marks_a_missing_count_and_reports_an_error_line() {
+    let generate = |line| {
+        Exchange::lines(
+            "ollama.internal/api/generate",
+            json!({"model": "m", "prompt": "hi"}),
+            &[json!({"response": "a"}), line],
+        )
+        .span()
+    };
+    assert_has(
+        &generate(json!({"done": true, "eval_count": 1})),
+        &json!({"name": "text_completion m", "tracekeep.usage.estimated": true}),
+    );
+    assert_has(
+        &generate(json!({"error": "out of memory"})),
+        &json!({"tracekeep.outcome": "error", "tracekeep.error.message": "out of memory"}),
+    );
+}
+
+#[test]
+fn embeddings_at_every_provider_have_their_tokens_and_no_vectors() {
+    let vertex = "aiplatform.googleapis.com/v1/publishers/google/models/text-embedding-005:predict";
+    let counted = json!({"embeddings": {"values": [0.5], "statistics": {"token_count": 2.0}}});
+    for (url, request, reply) in [
+        (
+            "api.openai.com/v1/embeddings",
+            json!({"model": "m", "input": "hi"}),
+            json!({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 4}}),
+        ),
+        (
+            "ollama.internal/api/embed",
+            json!({"model": "m", "input": ["hi"]}),
+            json!({"embeddings": [[0.5]], "prompt_eval_count": 4}),
+        ),
+        (vertex, json!({"instances": [{"content": "hi"}]}), json!({"predictions": [counted, counted]})),
+    ] {
+        let span = Exchange::new(url, request, &reply).span();
+        assert_has(
+            &span,
+            &json!({"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 4, "gen_ai.usage.output_tokens": null}),
+        );
+        assert!(
+            span["gen_ai.input.messages"][0]["parts"][0]["content"] == "hi" && span["gen_ai.output.messages"].is_null()
+        );
+    }
+}
+
+#[test]
+fn other_calls_to_a_provider_count_only_the_tokens_that_they_spend() {
+    let tokens = |path: &str| {
+        let reply = json!({"usage": {"input_tokens": 50, "output_tokens": 4000}});
+        Exchange::new(&format!("api.openai.com/v1/{path}"), json!({"model": "gpt-image-1"}), &reply).span()["gen_ai.usage.output_tokens"].take()
+    };
+    assert_eq!([tokens("images/generations"), tokens("batches")], [json!(4000), json!(null)]);
+}
