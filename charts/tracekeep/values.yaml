@@ -32,6 +32,8 @@ sidecar:
     endpoint: ""
     protocol: http # or grpc
     keptOnly: false
+    # Messages as JSON strings, for back ends such as Phoenix that cannot read structured values.
+    jsonStrings: false
   # More environment entries, such as TRACEKEEP_OTLP_HEADERS from a Secret in the agent's namespace.
   env: []
 

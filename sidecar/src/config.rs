@@ -102,9 +102,8 @@ pub struct ExportArgs {
     /// Headers for that endpoint, as NAME=VALUE,NAME=VALUE
     #[arg(long, value_name = "LIST", env = "TRACEKEEP_OTLP_HEADERS", hide_env_values = true)]
     pub otlp_headers: Option<String>,
-    /// Give OTLP destinations only the turns that are kept
-    #[arg(long, env = "TRACEKEEP_OTLP_KEPT_ONLY")]
-    pub otlp_kept_only: bool,
+    #[command(flatten)]
+    pub otlp_shape: OtlpShape,
     /// With no store to give one, the secret for pseudonyms and hashes. Without it they match only within one sidecar
     #[arg(long, value_name = "SECRET", env = "TRACEKEEP_PSEUDONYM_SECRET", hide_env_values = true)]
     pub pseudonym_secret: Option<String>,
@@ -114,6 +113,17 @@ pub struct ExportArgs {
     /// The most memory that turns may take while they wait for a verdict
     #[arg(long, value_name = "MIB", env = "TRACEKEEP_HOLD_MIB", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
     pub hold_mib: u32,
+}
+
+/// What OTLP destinations get.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct OtlpShape {
+    /// Give OTLP destinations only the turns that are kept
+    #[arg(long = "otlp-kept-only", env = "TRACEKEEP_OTLP_KEPT_ONLY")]
+    pub kept_only: bool,
+    /// Give them messages as JSON strings, for back ends such as Phoenix that cannot read structured values
+    #[arg(long = "otlp-json-strings", env = "TRACEKEEP_OTLP_JSON_STRINGS")]
+    pub json_strings: bool,
 }
 
 impl ExportArgs {

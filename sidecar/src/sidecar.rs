@@ -187,7 +187,7 @@ impl Exports {
             otlp.push(self.open(config, "file", OtlpFile::open(path)?)?);
         }
         let resource = [&[("service.name".to_owned(), config.agent.clone())], &config.resource[..]].concat();
-        Ok(Outbox::new(store, otlp, &resource, config.export.otlp_kept_only))
+        Ok(Outbox::new(store, otlp, &resource, config.export.otlp_shape))
     }
 
     fn open(

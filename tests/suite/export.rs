@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 use tracekeep_tests::{Process, Sidecar, Span, Upstream, eventually, parse_spans, repository};
 
@@ -78,6 +78,18 @@ async fn a_rejected_batch_is_counted_and_does_not_block_the_rest() {
     sidecar.stop().await;
     assert_eq!(collector.spans().iter().filter(|span| span["tracekeep.keep.reason"] == "high_risk").count(), 5);
     assert!(collector.spans().iter().all(|span| !span["tracekeep.keep.reason"].is_null()));
+}
+
+#[tokio::test]
+async fn messages_can_go_as_json_strings() {
+    let (upstream, collector) = (Upstream::standin(), Collector::start(200));
+    let sidecar = collector.sidecar(&upstream, &["--otlp-json-strings"]).await;
+    turn(&sidecar.client(), &mut payment("A-1")).await;
+    sidecar.stop().await;
+    let chat = collector.spans().into_iter().find(|span| span["gen_ai.operation.name"] == "chat").unwrap();
+    let messages = |name: &str| serde_json::from_str::<Value>(chat[name].as_str().unwrap()).unwrap();
+    assert_eq!(messages("gen_ai.input.messages")[0]["parts"][0]["content"], "You run a shop.");
+    assert_eq!(messages("gen_ai.output.messages")[0]["finish_reason"], chat["gen_ai.response.finish_reasons"][0]);
 }
 
 #[tokio::test]

@@ -84,7 +84,8 @@ spec:
   "TRACEKEEP_NO_PROXY" $sidecar.noProxy
   "TRACEKEEP_OTLP_ENDPOINT" $sidecar.otlp.endpoint
   "TRACEKEEP_OTLP_PROTOCOL" (and $sidecar.otlp.endpoint $sidecar.otlp.protocol)
-  "TRACEKEEP_OTLP_KEPT_ONLY" $sidecar.otlp.keptOnly -}}
+  "TRACEKEEP_OTLP_KEPT_ONLY" $sidecar.otlp.keptOnly
+  "TRACEKEEP_OTLP_JSON_STRINGS" $sidecar.otlp.jsonStrings -}}
 {{- $env := list -}}
 {{- range $name, $value := $variables }}{{ if $value }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end }}{{ end -}}
 {{- dict

@@ -36,20 +36,40 @@ pub(super) fn span(span: &Redacted<Span>) -> otlp::Span {
 }
 
 /// Gives a kept span its text. An agent's own attributes and events go back where they were.
-pub(super) fn add_text(span: &mut otlp::Span, text: &KeptText) {
+pub(super) fn add_text(span: &mut otlp::Span, text: &KeptText, json_strings: bool) {
+    let depth = if json_strings { 0 } else { MAX_DEPTH };
     let parse = |document: &Scanned| serde_json::from_slice::<Json>(document.json()).unwrap_or_default();
     for (slot, documents) in text.by_slot() {
         let mut documents = documents.map(parse);
-        let value = if slot.is_list() { documents.collect() } else { documents.next().unwrap_or_default() };
+        let mut value = if slot.is_list() { documents.collect() } else { documents.next().unwrap_or_default() };
+        if json_strings && slot == Slot::Output {
+            add_finish_reasons(&mut value, span);
+        }
         match (slot, value) {
             (Slot::Attributes, fields) => span.attributes.extend(pairs(fields)),
             (Slot::Events, Json::Array(events)) => {
                 span.events = events.into_iter().map(|one| event(one, span.start_time_unix_nano)).collect()
             }
-            (_, value) => span.attributes.push(pair(slot.attribute(), structured(value, MAX_DEPTH))),
+            (_, value) => span.attributes.push(pair(slot.attribute(), structured(value, depth))),
         }
     }
     span.attributes.push(label(attr::KEEP_REASON, text.reason.name()));
+}
+
+/// The conventions that had JSON strings also required this of each message, and their readers drop one without it.
+fn add_finish_reasons(messages: &mut Json, span: &otlp::Span) {
+    let listed = span.attributes.iter().find(|pair| pair.key == attr::FINISH_REASONS);
+    let reasons = match listed.and_then(|pair| pair.value.as_ref()?.value.as_ref()) {
+        Some(Any::ArrayValue(reasons)) => &reasons.values[..],
+        _ => &[],
+    };
+    for (at, message) in messages.as_array_mut().into_iter().flatten().filter_map(Json::as_object_mut).enumerate() {
+        let reason = match reasons.get(at).and_then(|reason| reason.value.as_ref()) {
+            Some(Any::StringValue(reason)) => reason,
+            _ => "unknown",
+        };
+        message.insert("finish_reason".into(), reason.into());
+    }
 }
 
 fn event(mut event: Json, start: u64) -> span::Event {

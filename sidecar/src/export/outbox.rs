@@ -17,6 +17,7 @@ use tracekeep_redact::Redacted;
 
 use super::convert;
 use super::spool::{Class, Spool};
+use crate::config::OtlpShape;
 use crate::pipeline::{KeptText, Sink};
 
 const STORE_BATCH_BYTES: usize = 4 << 20;
@@ -48,7 +49,7 @@ struct StoreDraft {
 struct OtlpFeed {
     spools: Vec<Arc<Spool>>,
     resource: Resource,
-    kept_only: bool,
+    shape: OtlpShape,
     drafts: [(Vec<otlp::Span>, usize); 3],
 }
 
@@ -57,7 +58,7 @@ impl Outbox {
         store: Option<Arc<Spool>>,
         otlp: Vec<Arc<Spool>>,
         resource: &[(String, String)],
-        kept_only: bool,
+        shape: OtlpShape,
     ) -> Self {
         let attributes = resource.iter().map(|(key, value)| convert::label(key, value)).collect();
         Self {
@@ -70,7 +71,7 @@ impl Outbox {
             otlp: OtlpFeed {
                 spools: otlp,
                 resource: Resource { attributes, ..Resource::default() },
-                kept_only,
+                shape,
                 drafts: Default::default(),
             },
         }
@@ -126,17 +127,18 @@ impl Sink for Outbox {
     }
 
     fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>) {
-        if self.otlp.kept_only && text.is_none() {
+        let OtlpShape { kept_only, json_strings } = self.otlp.shape;
+        if kept_only && text.is_none() {
             return;
         }
         let mut span = convert::span(span);
         if let Some(text) = text {
             let facts = span.clone();
-            convert::add_text(&mut span, text);
+            convert::add_text(&mut span, text, json_strings);
             // A back end would refuse it, and its facts with it. The store still gets the text.
             if span.encoded_len() > MAX_OTLP_SPAN_BYTES {
                 span = facts;
-                convert::add_text(&mut span, &KeptText { documents: Vec::new(), ..text.clone() });
+                convert::add_text(&mut span, &KeptText { documents: Vec::new(), ..text.clone() }, json_strings);
                 self.otlp.spools.iter().for_each(|spool| spool.metrics.dropped("otlp_text", "too_large"));
             }
         }
