@@ -20,6 +20,7 @@ pub(super) const FORMAT: Format = Format {
 };
 
 const MAX_CANDIDATES: usize = 1000;
+const MULTI_SEARCH: &str = "/_msearch";
 const QUERY_TEXTS: [&str; 3] = ["query.text", "query.nearest.text", "query.inputs.text"];
 /// Elasticsearch's clauses that search by text, at any depth.
 const TEXT_CLAUSES: [&str; 7] =
@@ -36,17 +37,27 @@ fn source(head: &RequestHead, body: &[u8]) -> Option<(&'static str, String)> {
         return Some(("qdrant", head.segment_after("collections")?));
     }
     let records = head.posts_to("/search") && head.path.contains("/records/namespaces/");
-    if records || (head.posts_to("/query") && (head.host.ends_with(".pinecone.io") || mentions(body, "topK"))) {
-        return Some(("pinecone", head.host.split('.').next()?.to_owned()));
+    let hosted_index = head.host.strip_suffix(".pinecone.io").and_then(|name| name.split('.').next());
+    if records || (head.posts_to("/query") && (hosted_index.is_some() || mentions(body, "topK"))) {
+        return Some(("pinecone", hosted_index.unwrap_or(&head.host).to_owned()));
     }
     let path = head.resolved_path();
-    let index = path.strip_suffix("/_search").filter(|_| is_post || head.method == Method::GET)?.rsplit('/').next()?;
+    let searched = path.strip_suffix("/_search").or(path.strip_suffix(MULTI_SEARCH));
+    let index = searched.filter(|_| is_post || head.method == Method::GET)?.rsplit('/').next()?;
     Some(("elasticsearch", if index.is_empty() { "_all" } else { index }.to_owned()))
 }
 
 fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
     let (system, source) = source(head, body).ok_or(Unreadable::Malformed)?;
-    let mut request = Request::parsed(Operation::Retrieval, body)?;
+    let sent = std::str::from_utf8(body).map_err(|_| Unreadable::Malformed)?;
+    // A batch is known by its first search. Elasticsearch's has a line of options before each.
+    let (first, parameters) = if head.path.ends_with(MULTI_SEARCH) {
+        let lines: Vec<_> = sent.lines().filter(|line| !line.is_empty()).collect();
+        (sent.lines().nth(1).unwrap_or_default(), Cow::Owned(format!("[{}]", lines.join(","))))
+    } else {
+        (sent, Cow::Borrowed(sent))
+    };
+    let mut request = Request::parsed(Operation::Retrieval, first.as_bytes())?;
     let whole = Json(&request.fields);
     let search = whole.get("searches").items().next().unwrap_or(whole);
     let in_url =
@@ -56,11 +67,7 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
     let owned = |value: Value| Cow::Owned(value.to_string());
     request.add(Slot::Query, text.map(|text| owned(text.into())), verbatim);
     request.add(Slot::Filter, filter.map(owned), verbatim);
-    request.add(
-        Slot::Parameters,
-        std::str::from_utf8(body).ok().filter(|json| !json.is_empty()).map(Cow::Borrowed),
-        verbatim,
-    );
+    request.add(Slot::Parameters, Some(parameters).filter(|json| !json.is_empty()), verbatim);
     request.asked.name = Some(format!("retrieval {source}"));
     request.attributes.add(attr::DB_SYSTEM, system);
     request.attributes.add(attr::DATA_SOURCE, source);
@@ -94,7 +101,7 @@ fn read_event(Event { data, .. }: Event<'_>, reply: &mut Reply) {
 
 /// The hits, through whatever batches and groups they are wrapped in.
 fn gather<'a>(json: Json<'a>, found: &mut Vec<Json<'a>>) {
-    match json.first(&["result", "points", "groups", "matches", "hits"]).some() {
+    match json.first(&["result", "responses", "points", "groups", "matches", "hits"]).some() {
         Some(inner) => gather(inner, found),
         None if json.0.is_array() => json.items().for_each(|item| gather(item, found)),
         None => found.extend(json.first(&["id", "_id"]).some().map(|_| json)),

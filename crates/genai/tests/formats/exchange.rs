@@ -9,6 +9,7 @@ use tracekeep_genai::{Attributes, CallRecord, Ending, ReplyReader, RequestHead, 
 #[derive(Clone)]
 pub(crate) struct Exchange {
     pub(crate) head: RequestHead,
+    /// A string stands for itself, without quotes.
     pub(crate) request: Value,
     pub(crate) status: u16,
     pub(crate) headers: HeaderMap,
@@ -68,7 +69,8 @@ impl Exchange {
 
     /// The span's attributes, content included, when the reply comes in pieces of the sizes that `next` gives.
     pub(crate) fn span_when_cut(&self, mut next: impl FnMut() -> usize) -> Value {
-        let (body, status) = (self.request.to_string(), StatusCode::from_u16(self.status).unwrap());
+        let body = self.request.as_str().map_or_else(|| self.request.to_string(), str::to_owned);
+        let status = StatusCode::from_u16(self.status).unwrap();
         let format = recognise(&self.head, body.as_bytes()).expect("a known format");
         let mut request = format.read_request(&self.head, body.as_bytes());
         let (mut reader, mut rest) = (ReplyReader::new(format, status, &self.headers), &self.body[..]);

@@ -42,3 +42,16 @@ fn a_search_by_vector_keeps_the_vector_to_replay_it_with() {
         &json!({"db.system.name": "pinecone", "tracekeep.retrieval.ids": ["a"], "tracekeep.request.parameters": request}),
     );
 }
+
+#[test]
+fn a_multi_search_has_its_first_query_and_every_hit() {
+    let lines = [json!({}), json!({"query": {"match": {"text": "returns"}}}), json!({}), json!({"size": 1})];
+    let hits = |id: &str| json!({"hits": {"hits": [{"_id": id, "_score": 1.0}]}});
+    let request = lines.iter().map(|line| format!("{line}\n")).collect::<String>();
+    let span =
+        Exchange::new("db.test/docs/_msearch", request.into(), &json!({"responses": [hits("a"), hits("b")]})).span();
+    let expected = json!({
+        "gen_ai.retrieval.query.text": "returns", "tracekeep.retrieval.ids": ["a", "b"], "tracekeep.request.parameters": lines,
+    });
+    assert_has(&span, &expected);
+}
