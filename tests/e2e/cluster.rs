@@ -100,13 +100,15 @@ pub(crate) struct Installation {
 impl Installation {
     pub(crate) async fn new() -> Self {
         Self::remove().await;
+        namespace(WORLD, json!({})).await;
+        offer_volume().await;
         let authority = Authority::generate("Company CA").unwrap();
         let (ca_file, certified) =
             (tempfile::NamedTempFile::new().unwrap(), authority.issue(HOSTS, AUTHORITY_LIFETIME).unwrap());
         fs::write(&ca_file, authority.certificate()).unwrap();
         let install = async {
             namespace(SYSTEM, json!({"pod-security.kubernetes.io/enforce": "restricted"})).await;
-            let values = "image.repository=localhost/tracekeep,image.tag=e2e,image.pullPolicy=Never,cluster=e2e,store.persistence.enabled=false";
+            let values = "image.repository=localhost/tracekeep,image.tag=e2e,image.pullPolicy=Never,cluster=e2e,store.persistence.storageClass=e2e";
             let mut helm = Command::new("helm");
             helm.args(["install", "tracekeep", "--wait", "--namespace", SYSTEM, "--set", values])
                 .arg(repository().join("charts/tracekeep"));
@@ -129,6 +131,7 @@ impl Installation {
             .await
             .unwrap();
         kubectl(&format!("delete namespace --selector={OURS}")).await;
+        kubectl(&format!("delete persistentvolume --selector={OURS}")).await;
     }
 
     /// A pod template for an agent to which the stand-in is the real provider.
@@ -142,8 +145,30 @@ impl Installation {
     }
 }
 
+/// Not every cluster can provision a volume, so the store gets an emptied folder of a node's.
+async fn offer_volume() {
+    const FOLDER: &str = "/var/lib/tracekeep-e2e";
+    let mut emptier = container("empty", &["-c", "import shutil; shutil.rmtree('/folder', ignore_errors=True)"]);
+    emptier["securityContext"] = json!({"runAsUser": 0});
+    emptier["volumeMounts"] = json!([{"name": "folder", "mountPath": "/folder"}]);
+    let volumes = json!([{"name": "folder", "hostPath": {"path": FOLDER, "type": "DirectoryOrCreate"}}]);
+    let template = json!({"spec": {"restartPolicy": "Never", "containers": [emptier], "volumes": volumes}});
+    run_job(WORLD, "folder", &template).await;
+
+    let node = get(WORLD, "pods").await["items"][0]["spec"]["nodeName"].take();
+    let on_node = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    let spec = json!({
+        "storageClassName": "e2e",
+        "capacity": {"storage": "1Ti"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": FOLDER},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
+    });
+    let metadata = json!({"name": SYSTEM, "labels": {OURS: "true"}});
+    apply(WORLD, json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})).await;
+}
+
 async fn start_standins(tls: Value) {
-    namespace(WORLD, json!({})).await;
     apply(WORLD, json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": tls})).await;
     let standin = |name: &str, args: &[&str]| {
         let mut standin = container(name, args);

@@ -40,7 +40,9 @@ async fn in_a_cluster() {
         an_unmodified_sdk_is_governed_in_both_capture_modes,
         the_first_call_is_governed_and_other_traffic_passes,
         every_payment_of_fifty_users_is_kept,
+        labels_price_lists_and_the_agents_own_spans_reach_the_store,
         only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
+        the_stores_volume_outlasts_its_pod,
         an_edit_is_enforced_at_once_and_outlasts_the_operator,
     );
     Installation::remove().await;
@@ -121,6 +123,35 @@ async fn every_payment_of_fifty_users_is_kept(installation: &Installation) {
         SELECT countIf(keep_reason = 'high_risk') AS kept, countIf(route = 'payments') AS payments
         FROM spans LEFT JOIN kept_spans USING (trace_id, span_id) WHERE workload = 'fifty' GROUP BY trace_id)";
     assert_eq!(row(whole_turns).await, json!([50, 50]));
+}
+
+async fn labels_price_lists_and_the_agents_own_spans_reach_the_store(installation: &Installation) {
+    let prices = fs::read_to_string(repository().join("examples/prices.yaml")).unwrap();
+    let refusal = try_apply(WORLD, prices.replace("2026-01-01", "01/02/2026")).await.unwrap_err();
+    assert!(refusal.contains("spec.prices[0].from: `01/02/2026` is not a clear date"), "{refusal}");
+    apply(WORLD, prices).await;
+
+    let mut template = installation.agent(&["/app/probe.py", "instrumented"]);
+    template["metadata"]["labels"]["app.kubernetes.io/name"] = "clerk".into();
+    template["metadata"]["labels"]["app.kubernetes.io/version"] = "1.4.2".into();
+    template["metadata"]["annotations"]["tracekeep.dev/skip-ports"] = "9".into();
+    run_job(REDIRECTED, "instrumented", &template).await;
+    kubectl("delete pricelist negotiated").await;
+
+    let call = "SELECT strings['gen_ai.agent.name'], strings['gen_ai.agent.version'], strings['tracekeep.cost.source'],
+        cost_usd * 1000000 = input_tokens * 2 + output_tokens * 8 AS negotiated
+        FROM spans WHERE workload = 'instrumented' AND is_call";
+    assert_eq!(row(call).await, json!(["clerk", "1.4.2", "negotiated", 1]));
+    assert_eq!(row("SELECT workload FROM spans WHERE name = 'plan'").await, json!(["instrumented"]));
+}
+
+async fn the_stores_volume_outlasts_its_pod(_: &Installation) {
+    let totals = "SELECT (SELECT count() FROM spans) AS spans, (SELECT count() FROM messages) AS messages";
+    let before = row(totals).await;
+    kubectl(&format!("delete -n {SYSTEM} pod/tracekeep-store-0")).await;
+    let ready = format!("wait -n {SYSTEM} pod/tracekeep-store-0 --for=condition=Ready --timeout=60s");
+    eventually("the new store", async || try_kubectl(&ready, &[]).await.ok()).await;
+    assert_eq!(row(totals).await, before);
 }
 
 async fn only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little(installation: &Installation) {

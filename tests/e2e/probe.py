@@ -1,5 +1,6 @@
 """Agents for the cluster tests. The first argument chooses one."""
 
+import errno
 import os
 import socket
 import sys
@@ -32,6 +33,22 @@ def other_traffic():
         except ConnectionError:
             continue
         raise AssertionError("a closed port looked open")
+
+
+def instrumented():
+    """Calls a model, exports a span to OTLP's usual address, and finds a skipped port closed as it connects."""
+    import json
+    import time
+    import urllib.request
+
+    first()
+    times = {"startTimeUnixNano": str(time.time_ns()), "endTimeUnixNano": str(time.time_ns())}
+    span = {"traceId": os.urandom(16).hex(), "spanId": os.urandom(8).hex(), "name": "plan", **times}
+    body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode()
+    headers = {"content-type": "application/json"}
+    urllib.request.urlopen(urllib.request.Request("http://localhost:4318/v1/traces", body, headers))
+    with socket.socket() as client:
+        assert client.connect_ex((os.environ["GREETER"].split(",")[0], 9)) == errno.ECONNREFUSED
 
 
 def keep_paying():
