@@ -23,7 +23,9 @@ class Bedrock(http.server.BaseHTTPRequestHandler):
         usage = {"inputTokens": 7, "outputTokens": 1, "totalTokens": 8}
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps({"output": {"message": message}, "stopReason": "end_turn", "usage": usage}).encode())
+        self.wfile.write(
+            json.dumps({"output": {"message": message}, "stopReason": "end_turn", "usage": usage}).encode()
+        )
 
 
 server = http.server.HTTPServer(("127.0.0.1", 0), Bedrock)

@@ -65,8 +65,13 @@ async def with_langgraph():
 
         instrument(LangChainInstrumentor())
     transport = "sse" if mcp_url.endswith("/sse") else "streamable_http"
-    tools = [find_order, *await MultiServerMCPClient({"payments": {"transport": transport, "url": mcp_url}}).get_tools()]
-    agent = create_react_agent(ChatOpenAI(model="gpt-4o"), tools, prompt="You run a shop.", checkpointer=InMemorySaver())
+    tools = [
+        find_order,
+        *await MultiServerMCPClient({"payments": {"transport": transport, "url": mcp_url}}).get_tools(),
+    ]
+    agent = create_react_agent(
+        ChatOpenAI(model="gpt-4o"), tools, prompt="You run a shop.", checkpointer=InMemorySaver()
+    )
     for question in QUESTIONS:
         state = await agent.ainvoke({"messages": [("user", question)]}, {"configurable": {"thread_id": "1"}})
     counts = [message.usage_metadata for message in state["messages"] if message.type == "ai"]
