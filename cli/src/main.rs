@@ -5,6 +5,7 @@ mod client;
 mod local_store;
 mod policy;
 mod read;
+mod redact;
 mod render;
 mod run;
 
@@ -34,7 +35,9 @@ enum Command {
     Trace(read::TraceArgs),
     /// Query the store with read-only ClickHouse SQL; try "SHOW TABLES"
     Sql(read::SqlArgs),
-    /// Work with TracePolicy files
+    /// Try the detectors, and any schemas, on a text
+    Redact(redact::Args),
+    /// Work with policy, schema and price files
     #[command(subcommand)]
     Policy(policy::Command),
     #[command(name = engine::SUBCOMMAND, hide = true)]
@@ -65,7 +68,8 @@ fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(*args).await,
-        Command::Policy(command) => return Ok(policy::run(&command)),
+        Command::Policy(command) => return policy::run(&command),
+        Command::Redact(args) => redact::run(&args)?,
         Command::Traces(args) => read::traces(args).await?,
         Command::Trace(args) => read::trace(args).await?,
         Command::Sql(args) => read::sql(args).await?,

@@ -1,30 +1,58 @@
 //! `tracekeep policy`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tracekeep_policy::{EffectivePolicy, Manifest};
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use tracekeep_policy::{BUILT_IN_SCHEMAS, EffectivePolicy, Manifest, missing_schemas};
 use tracekeep_sidecar::read_policy_file;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Check policy files as `kubectl apply` would, with no cluster
+    /// Check files as `kubectl apply` would, with no cluster
     Check {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Print a built-in RedactionSchema, to read or to start your own from
+    Schema {
+        #[arg(value_parser = PossibleValuesParser::new(BUILT_IN_SCHEMAS.map(|(name, _)| name)))]
+        name: String,
+    },
 }
 
-pub(crate) fn run(Command::Check { files }: &Command) -> ExitCode {
-    let mut code = ExitCode::SUCCESS;
+pub(crate) fn run(command: &Command) -> Result<ExitCode> {
+    match command {
+        Command::Check { files } => check(files),
+        Command::Schema { name } => {
+            let mut named = BUILT_IN_SCHEMAS.iter().filter(|(known, _)| known == name);
+            named.try_for_each(|(_, manifest)| io::stdout().write_all(manifest.as_bytes()))?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn check(files: &[PathBuf]) -> Result<ExitCode> {
+    let (mut code, mut all) = (ExitCode::SUCCESS, Vec::<Manifest>::new());
     for file in files {
         match read_policy_file(file) {
             Ok(manifests) => {
-                for manifest in manifests {
-                    let hash = matches!(manifest, Manifest::Policy(_))
-                        .then(|| format!(" (hash {})", EffectivePolicy::from_iter([manifest.clone()]).hash()));
-                    println!("{}: {} is valid{}", file.display(), manifest.title(), hash.unwrap_or_default());
+                for manifest in &manifests {
+                    let schemas = manifests.iter().filter(|other| other.schema_name().is_some());
+                    let hash = matches!(manifest, Manifest::Policy(_)).then(|| {
+                        format!(" (hash {})", EffectivePolicy::from_iter(schemas.chain([manifest]).cloned()).hash())
+                    });
+                    writeln!(
+                        io::stdout(),
+                        "{}: {} is valid{}",
+                        file.display(),
+                        manifest.title(),
+                        hash.unwrap_or_default()
+                    )?;
                 }
+                all.extend(manifests);
             }
             Err(error) => {
                 eprintln!("{error:#}");
@@ -32,5 +60,8 @@ pub(crate) fn run(Command::Check { files }: &Command) -> ExitCode {
             }
         }
     }
-    code
+    for missing in missing_schemas(&all) {
+        eprintln!("warning: {missing} (unless the cluster has it, no text will be kept)");
+    }
+    Ok(code)
 }

@@ -8,11 +8,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
-use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, read_manifests};
+use tracekeep_policy::{API_VERSION, KIND, read_manifests};
 use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::pod::{NO_PROXY_VARIABLES, PROXY_VARIABLES, TRUST_VARIABLES};
 use tracekeep_service::files::DirLock;
-use tracekeep_sidecar::{Config, ExportArgs, PolicySource, Sidecar, UpstreamArgs, read_policy_file};
+use tracekeep_sidecar::{Config, ExportArgs, PolicySource, Sidecar, UpstreamArgs, load_policy};
 use tracekeep_store::DataDir;
 
 use crate::agent;
@@ -43,11 +43,12 @@ pub(crate) struct Args {
 
 /// Exits as the agent did.
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let manifests = match &args.policy {
-        Some(path) => read_policy_file(path)?,
-        None => read_manifests(&format!("{{apiVersion: {API_VERSION}, kind: {KIND}, metadata: {{name: default}}}}"))?,
+    let policy = match &args.policy {
+        Some(path) => load_policy(path)?,
+        None => read_manifests(&format!("{{apiVersion: {API_VERSION}, kind: {KIND}, metadata: {{name: default}}}}"))?
+            .into_iter()
+            .collect(),
     };
-    let policy = EffectivePolicy::from_iter(manifests);
     let agent = args.agent.unwrap_or_else(|| agent_name(&args.command));
     let namespace = policy
         .policies()

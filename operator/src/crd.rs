@@ -4,21 +4,18 @@ use anyhow::Result;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use tracekeep_policy::{
-    GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, TracePolicySpec, TracePolicyStatus, VERSION, schema_of,
+    GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, RedactionSchemaSpec, SCHEMA_KIND, TracePolicySpec, TracePolicyStatus,
+    VERSION, schema_of,
 };
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
-pub(crate) fn policies() -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, KIND), "tracepolicies")
-}
-
-pub(crate) fn price_lists() -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, PRICE_LIST_KIND), "pricelists")
+pub(crate) fn resource(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, kind))
 }
 
 pub(crate) fn yaml() -> Result<String> {
-    let mut policy = definition(&policies(), "Namespaced", schema_of::<TracePolicySpec>());
+    let mut policy = definition(&resource(KIND), "Namespaced", schema_of::<TracePolicySpec>());
     policy["spec"]["names"]["shortNames"] = json!(["tp"]);
     let version = &mut policy["spec"]["versions"][0];
     version["schema"]["openAPIV3Schema"]["properties"]["status"] = schema_of::<TracePolicyStatus>();
@@ -29,10 +26,11 @@ pub(crate) fn yaml() -> Result<String> {
         {"name": "Pods", "type": "integer", "jsonPath": ".status.selectedPods"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
-    let prices = definition(&price_lists(), "Cluster", schema_of::<PriceListSpec>());
+    let prices = definition(&resource(PRICE_LIST_KIND), "Cluster", schema_of::<PriceListSpec>());
+    let schemas = definition(&resource(SCHEMA_KIND), "Cluster", schema_of::<RedactionSchemaSpec>());
     Ok(format!(
         "# Generated from crates/policy by `make crds`.\n{}",
-        serde_saphyr::to_string_multiple(&[policy, prices])?
+        serde_saphyr::to_string_multiple(&[policy, prices, schemas])?
     ))
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{Notify, watch};
-use tracekeep_policy::{EffectivePolicy, Labels, Policy, PriceList, Problems, TracePolicyStatus};
+use tracekeep_policy::{EffectivePolicy, KIND, Labels, Manifest, Policy, Problem, Problems, TracePolicyStatus};
+
+const KINDS: usize = 3;
 
 /// One generation of one policy: its uid and the generation's number.
 pub(crate) type Version = (String, i64);
@@ -23,6 +25,7 @@ pub(crate) struct Standing {
     pub(crate) name: String,
     pub(crate) generation: i64,
     pub(crate) problems: Option<Problems>,
+    pub(crate) missing_schemas: Vec<Problem>,
     pub(crate) selected: u32,
     pub(crate) enforcing: u32,
     pub(crate) written: TracePolicyStatus,
@@ -50,16 +53,16 @@ pub(crate) struct Index {
     /// The namespaces whose statuses may be out of date.
     stale: Mutex<BTreeSet<String>>,
     became_stale: Notify,
-    /// By uid.
-    price_lists: Mutex<HashMap<String, PriceList>>,
-    /// Whether the policies, and the price lists, have been listed.
-    synced: watch::Sender<[bool; 2]>,
+    /// Price lists and redaction schemas, by kind and uid.
+    cluster_wide: Mutex<BTreeMap<(&'static str, String), Manifest>>,
+    /// The kinds that have been listed.
+    synced: watch::Sender<HashSet<&'static str>>,
 }
 
 impl Index {
-    /// Waits until every policy and price list has been listed.
+    /// Waits until every object of our kinds has been listed.
     pub(crate) async fn synced(&self) {
-        _ = self.synced.subscribe().wait_for(|&synced| synced == [true; 2]).await;
+        _ = self.synced.subscribe().wait_for(|synced| synced.len() == KINDS).await;
     }
 
     pub(crate) fn set_policy(&self, namespace: &str, name: &str, observed: Observed) {
@@ -99,17 +102,22 @@ impl Index {
         self.edit_all(|namespace| {
             namespace.policies.extract_if(.., |_, entry| !listed.contains(&entry.observed.uid)).count() > 0
         });
-        self.synced.send_modify(|[policies, _]| *policies = true);
+        self.synced.send_modify(|synced| _ = synced.insert(KIND));
     }
 
-    pub(crate) fn edit_price_lists(&self, change: impl FnOnce(&mut HashMap<String, PriceList>)) {
-        change(&mut lock(&self.price_lists));
+    /// `None` removes it.
+    pub(crate) fn set_cluster_wide(&self, kind: &'static str, uid: String, manifest: Option<Manifest>) {
+        match manifest {
+            Some(manifest) => lock(&self.cluster_wide).insert((kind, uid), manifest),
+            None => lock(&self.cluster_wide).remove(&(kind, uid)),
+        };
         self.edit_all(|_| true);
     }
 
-    pub(crate) fn retain_price_lists(&self, listed: &HashSet<String>) {
-        self.edit_price_lists(|lists| lists.retain(|uid, _| listed.contains(uid)));
-        self.synced.send_modify(|[_, price_lists]| *price_lists = true);
+    pub(crate) fn retain_cluster_wide(&self, kind: &'static str, listed: &HashSet<String>) {
+        lock(&self.cluster_wide).retain(|(of_kind, uid), _| *of_kind != kind || listed.contains(uid));
+        self.edit_all(|_| true);
+        self.synced.send_modify(|synced| _ = synced.insert(kind));
     }
 
     pub(crate) fn retain_pods(&self, listed: &HashSet<String>) {
@@ -137,16 +145,20 @@ impl Index {
     }
 
     pub(crate) fn policy_for(&self, namespace: &str, labels: &Labels) -> EffectivePolicy {
-        let policies = {
+        let policies: Vec<_> = {
             let namespaces = lock(&self.namespaces);
             let entries = namespaces.get(namespace).into_iter().flat_map(|namespace| namespace.policies.values());
             entries
                 .filter_map(|entry| entry.last_good.as_ref())
                 .filter(|policy| policy.selects(labels))
-                .cloned()
+                .map(|policy| Manifest::Policy(policy.clone().into()))
                 .collect()
         };
-        EffectivePolicy::new(policies, lock(&self.price_lists).values().cloned().collect())
+        lock(&self.cluster_wide).values().cloned().chain(policies).collect()
+    }
+
+    pub(crate) fn missing_schemas(&self, policy: &Policy) -> Vec<Problem> {
+        policy.missing_schemas(&lock(&self.cluster_wide).values().filter_map(Manifest::schema_name).collect::<Vec<_>>())
     }
 
     pub(crate) fn standings(&self, namespace: &str) -> Vec<Standing> {
@@ -165,6 +177,7 @@ impl Index {
                 name: name.clone(),
                 generation: observed.generation,
                 problems: observed.checked.as_ref().err().cloned(),
+                missing_schemas: last_good.iter().flat_map(|policy| self.missing_schemas(policy)).collect(),
                 enforcing: enforcing.count() as u32,
                 selected: selected.count() as u32,
                 written: observed.status.clone(),
@@ -210,7 +223,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use tracekeep_policy::{API_VERSION, KIND, check_policy};
+    use tracekeep_policy::{API_VERSION, check_policy};
 
     use super::*;
 

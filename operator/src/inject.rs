@@ -75,9 +75,11 @@ pub(crate) enum Refusal {
 /// Returns warnings for whoever creates the pod.
 pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<String>, Refusal> {
     let capture = Capture::choose(pod, injection.namespace, injection.settings.capture)?;
-    // Long price lists can wait for the operator's stream.
-    let without_prices = EffectivePolicy::new(injection.policy.policies().to_vec(), Vec::new());
-    let mut forms = [injection.policy, &without_prices].into_iter().map(|policy| json!(policy).to_string());
+    // Long price lists can wait for the operator's stream, and then long schemas: until they come, no text is kept.
+    let with_only =
+        |schemas: &[_]| EffectivePolicy::new(injection.policy.policies().to_vec(), Vec::new(), schemas.to_vec());
+    let forms = [injection.policy, &with_only(injection.policy.schemas()), &with_only(&[])];
+    let mut forms = forms.into_iter().map(|policy| json!(policy).to_string());
     let policy = forms.find(|json| json.len() <= MAX_POLICY_BYTES).ok_or(Refusal::PolicyTooLarge)?;
     let mut earlier = Vec::new();
     for kind in CONTAINER_LISTS {

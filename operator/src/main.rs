@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use tracekeep_policy::{PRICE_LIST_KIND, SCHEMA_KIND};
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::{Supervisor, bind, exit_code, files, init_logging, serve, stop_on_signal, tls};
 
@@ -109,7 +110,8 @@ async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketA
         serve(bind(admin_listen)?, None, admin::router(registry, readiness.clone()), stop.clone()),
     );
     tasks.spawn("the watch on policies", watch::policies(operator.clone()));
-    tasks.spawn("the watch on price lists", watch::price_lists(operator.clone()));
+    tasks.spawn("the watch on price lists", watch::cluster_wide(operator.clone(), PRICE_LIST_KIND));
+    tasks.spawn("the watch on redaction schemas", watch::cluster_wide(operator.clone(), SCHEMA_KIND));
     tasks.spawn("the watch on pods", watch::pods(operator.clone()));
     tasks.spawn("the webhooks' CA bundle", keys::keep_bundle_current(operator.clone()));
     tasks.spawn("the status writer", status::write_changes(operator.clone()));

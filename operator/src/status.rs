@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
-use tracekeep_policy::{Condition, TracePolicyStatus};
+use tracekeep_policy::{Condition, KIND, Problems, TracePolicyStatus};
 
 use crate::index::Standing;
 use crate::{Operator, crd};
@@ -26,7 +26,7 @@ pub(crate) async fn write_changes(operator: Arc<Operator>) -> Result<()> {
     tokio::time::sleep(RECONNECT_TIME).await;
     loop {
         for namespace in operator.index.take_stale().await {
-            let api = Api::<DynamicObject>::namespaced_with(operator.client.clone(), &namespace, &crd::policies());
+            let api = Api::<DynamicObject>::namespaced_with(operator.client.clone(), &namespace, &crd::resource(KIND));
             for standing in operator.index.standings(&namespace) {
                 let status = status(&standing, Timestamp::now());
                 if status == standing.written {
@@ -46,7 +46,7 @@ pub(crate) async fn write_changes(operator: Arc<Operator>) -> Result<()> {
 }
 
 fn status(
-    Standing { generation, problems, selected, enforcing, written, .. }: &Standing,
+    Standing { generation, problems, missing_schemas, selected, enforcing, written, .. }: &Standing,
     now: Timestamp,
 ) -> TracePolicyStatus {
     let condition = |kind: &str, holds: bool, reason: &str, message: String| {
@@ -63,6 +63,11 @@ fn status(
         }
     };
     let accepted = match problems {
+        None if !missing_schemas.is_empty() => {
+            let message =
+                format!("{}\nUntil it exists, the selected pods keep no text.", Problems(missing_schemas.clone()));
+            condition("Accepted", false, "SchemaNotFound", message)
+        }
         None => condition("Accepted", true, "Accepted", "The policy is valid.".to_owned()),
         Some(problems) => {
             condition("Accepted", false, "Invalid", format!("{problems}\nAny earlier valid generation stays in force."))
@@ -92,6 +97,7 @@ mod tests {
             name: "p".into(),
             generation: 2,
             problems: None,
+            missing_schemas: Vec::new(),
             selected: 3,
             enforcing,
             written,

@@ -11,7 +11,7 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, KIND, PRICE_LIST_KIND, check_policy, check_price_list};
+use tracekeep_policy::{API_VERSION, KIND, check_manifest, check_policy};
 
 use crate::index::{Index, Observed};
 use crate::inject::INJECTED_LABEL;
@@ -22,21 +22,20 @@ fn manifest(kind: &str, object: &DynamicObject) -> Value {
     json!({"apiVersion": API_VERSION, "kind": kind, "metadata": object.metadata, "spec": object.data["spec"]})
 }
 
-pub(crate) async fn price_lists(operator: Arc<Operator>) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::price_lists());
-    let apply =
-        |index: &Index, _: &str, list: &DynamicObject| match check_price_list(&mut manifest(PRICE_LIST_KIND, list)) {
-            Ok(list) => index.edit_price_lists(|lists| _ = lists.insert(list.uid.clone(), list)),
-            Err(problems) => tracing::warn!("any earlier version stays in force: {problems}"),
-        };
-    let delete = |index: &Index, _: &str, list: &DynamicObject| {
-        index.edit_price_lists(|lists| _ = lists.remove(&list.uid().unwrap_or_default()))
+pub(crate) async fn cluster_wide(operator: Arc<Operator>, kind: &'static str) -> Result<()> {
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(kind));
+    let uid = |object: &DynamicObject| object.uid().unwrap_or_default();
+    let apply = |index: &Index, _: &str, object: &DynamicObject| match check_manifest(&mut manifest(kind, object)) {
+        Ok(checked) => index.set_cluster_wide(kind, uid(object), Some(checked)),
+        Err(problems) => tracing::warn!("any earlier version stays in force: {problems}"),
     };
-    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, Index::retain_price_lists).await
+    let delete = |index: &Index, _: &str, object: &DynamicObject| index.set_cluster_wide(kind, uid(object), None);
+    let retain = |index: &Index, listed: &HashSet<String>| index.retain_cluster_wide(kind, listed);
+    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, retain).await
 }
 
 pub(crate) async fn policies(operator: Arc<Operator>) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::policies());
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(KIND));
     let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
         let observed = Observed {
             uid: policy.uid().unwrap_or_default(),

@@ -12,7 +12,7 @@ use kube::Api;
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use serde_json::{Value, json};
-use tracekeep_policy::{Labels, check_manifest};
+use tracekeep_policy::{Labels, Manifest, check_manifest};
 
 use crate::Operator;
 use crate::inject::{self, Injection};
@@ -37,7 +37,12 @@ async fn policies(State(operator): State<Arc<Operator>>, Json(review): Review) -
         if request.old_object.as_ref().is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
             return Ok(Vec::new());
         }
-        check_manifest(policy).map(|_| Vec::new()).map_err(|problems| problems.to_string())
+        // A policy may well be applied just before its schema.
+        let missing = match check_manifest(policy).map_err(|problems| problems.to_string())? {
+            Manifest::Policy(policy) => operator.index.missing_schemas(&policy),
+            _ => Vec::new(),
+        };
+        Ok(missing.iter().map(|missing| format!("{missing} (until it exists, no text will be kept)")).collect())
     })
     .await
 }

@@ -5,11 +5,11 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use tokio::sync::watch;
-use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Manifest, read_manifests};
+use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Manifest, Problems, missing_schemas, read_manifests};
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::pod::env;
 use tracekeep_service::files::{self, FileError};
@@ -150,7 +150,15 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
         .ok_or("write it as http://HOST:PORT or https://HOST")
 }
 
-/// Every policy and price list in a file. The error has a line for each fault, each naming the file.
+/// The policy for a sidecar with no operator, whose file must hold the schemas that it names.
+pub fn load_policy(path: &Path) -> Result<EffectivePolicy> {
+    let manifests = read_policy_file(path)?;
+    let missing = Problems(missing_schemas(&manifests));
+    ensure!(missing.0.is_empty(), missing.in_file(path.display()));
+    Ok(manifests.into_iter().collect())
+}
+
+/// Every manifest of ours in a file. The error has a line for each fault, each naming the file.
 pub fn read_policy_file(path: &Path) -> Result<Vec<Manifest>> {
     let mut text = String::new();
     let limited = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text));

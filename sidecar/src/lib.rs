@@ -19,6 +19,6 @@ mod relay;
 mod sidecar;
 mod trust;
 
-pub use config::{Config, ExportArgs, PolicySource, UpstreamArgs, read_policy_file};
+pub use config::{Config, ExportArgs, PolicySource, UpstreamArgs, load_policy, read_policy_file};
 pub use control::Operator;
 pub use sidecar::Sidecar;

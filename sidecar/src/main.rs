@@ -7,13 +7,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use tokio::sync::watch;
-use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::pod::env;
 use tracekeep_service::{exit_code, files, init_logging, stop_on_signal};
-use tracekeep_sidecar::{
-    Config, ExportArgs, Operator, PolicySource, Sidecar, UpstreamArgs, read_policy_file, redirect,
-};
+use tracekeep_sidecar::{Config, ExportArgs, Operator, PolicySource, Sidecar, UpstreamArgs, load_policy, redirect};
 
 const IN_A_POD: &str = "In a pod (set by the webhook)";
 
@@ -103,13 +100,7 @@ impl Args {
                 has_store: !self.no_store,
             });
         }
-        let policy = self
-            .policy
-            .as_deref()
-            .map(read_policy_file)
-            .transpose()?
-            .map(EffectivePolicy::from_iter)
-            .unwrap_or_default();
+        let policy = self.policy.as_deref().map(load_policy).transpose()?.unwrap_or_default();
         let access = |path: &PathBuf| -> Result<StoreAccess> {
             serde_json::from_str(&files::read(path)?)
                 .with_context(|| format!("{} does not describe a store", path.display()))

@@ -14,7 +14,7 @@ use tracekeep_service::admin::{Counters, register};
 /// Further hosts are counted together, since a crawling agent would make a series for each.
 const MAX_HOST_LABELS: usize = 200;
 
-type HostCounters<const N: usize> = Family<[(&'static str, String); N], Counter>;
+type NamedCounters<const N: usize> = Family<[(&'static str, String); N], Counter>;
 
 #[derive(Debug)]
 pub(crate) struct Metrics {
@@ -24,15 +24,15 @@ pub(crate) struct Metrics {
     unpriced: Counter,
     unreadable: Counters<1>,
     pub(crate) kept: Counters<1>,
-    pub(crate) redactions: Counters<1>,
+    pub(crate) redactions: NamedCounters<1>,
     pub(crate) held_bytes: Gauge,
     pub(crate) spool_bytes: Family<[(&'static str, &'static str); 1], Gauge>,
     pub(crate) exported: Counters<1>,
     pub(crate) export_failures: Counters<1>,
     pub(crate) policy_connected: Gauge,
     dropped: Counters<2>,
-    tunnelled: HostCounters<2>,
-    ca_rejected: HostCounters<1>,
+    tunnelled: NamedCounters<2>,
+    ca_rejected: NamedCounters<1>,
     hosts: Mutex<HashSet<String>>,
 }
 

@@ -41,6 +41,7 @@ async fn in_a_cluster() {
         the_first_call_is_governed_and_other_traffic_passes,
         every_payment_of_fifty_users_is_kept,
         labels_price_lists_and_the_agents_own_spans_reach_the_store,
+        a_missing_schema_withholds_text_until_it_is_applied,
         only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
         the_stores_volume_outlasts_its_pod,
         an_edit_is_enforced_at_once_and_outlasts_the_operator,
@@ -143,6 +144,31 @@ async fn labels_price_lists_and_the_agents_own_spans_reach_the_store(installatio
         FROM spans WHERE workload = 'instrumented' AND is_call";
     assert_eq!(row(call).await, json!(["clerk", "1.4.2", "negotiated", 1]));
     assert_eq!(row("SELECT workload FROM spans WHERE name = 'plan'").await, json!(["instrumented"]));
+}
+
+async fn a_missing_schema_withholds_text_until_it_is_applied(installation: &Installation) {
+    let schema = fs::read_to_string(repository().join("examples/schema.yaml")).unwrap();
+    let refusal = try_apply(WORLD, schema.replace("[CARD:1111]", "[CARD]")).await.unwrap_err();
+    assert!(refusal.contains("spec.examples[0].output: the rules give"), "{refusal}");
+    let accepted = async |reason: &str| {
+        let condition = async || get(RESTRICTED, "tracepolicy/checkout").await["status"]["conditions"][0].take();
+        eventually(reason, async || (condition().await["reason"] == reason).then_some(())).await;
+    };
+    let texts = async |job: &str| {
+        run_job(RESTRICTED, job, &installation.agent(&["/app/agent.py"])).await;
+        let ours = format!("SELECT trace_id FROM spans WHERE workload = '{job}'");
+        row(&format!("SELECT countIf(notEmpty(content)) FROM kept_spans WHERE trace_id IN ({ours})")).await[0].take()
+    };
+    apply(RESTRICTED, example_policy().replace("[pci]", "[pci, shop]")).await;
+    accepted("SchemaNotFound").await;
+    assert_eq!(texts("without-schema").await, 0);
+    apply(WORLD, schema).await;
+    accepted("Accepted").await;
+    assert_eq!(texts("with-schema").await, 5);
+    let redacted =
+        "SELECT count() FROM messages WHERE body LIKE '%[CARD:1111] for order [ORDER], receipt to [EMAIL:k1-%'";
+    assert_eq!(row(redacted).await, json!([1]));
+    kubectl("delete redactionschema shop").await;
 }
 
 async fn the_stores_volume_outlasts_its_pod(_: &Installation) {

@@ -6,6 +6,8 @@ mod cli;
 mod context;
 mod export;
 mod frameworks;
+mod leaks;
+mod redaction;
 mod relay;
 mod reported;
 mod sdks;

@@ -217,7 +217,7 @@ async fn credentials_are_recorded_nowhere() {
     let call = finished.calls()[0];
     assert_eq!(
         call["url.full"],
-        "https://tool.test/hooks/[REDACTED]/send?key=[REDACTED]&access_token=[REDACTED]&to=[EMAIL]&n=1"
+        "https://tool.test/hooks/[CREDENTIAL]/send?key=[CREDENTIAL]&access_token=[CREDENTIAL]&to=[EMAIL]&n=1"
     );
-    assert_eq!(call["gen_ai.tool.call.arguments"], json!({"client_secret": "[REDACTED]", "note": "call [PHONE]"}));
+    assert_eq!(call["gen_ai.tool.call.arguments"], json!({"client_secret": "[CREDENTIAL]", "note": "call [PHONE]"}));
 }

@@ -193,7 +193,7 @@ spec:
                     type: array
                     items:
                       type: string
-                    description: "Names of redaction schemas. Built in: pci."
+                    description: "Names of RedactionSchemas. Built in: pci, gdpr, hipaa and pipl. While one is missing, no text is kept."
                     maxItems: 32
                 description: What is masked beyond the built-in detectors, which are always on.
                 x-kubernetes-preserve-unknown-fields: true
@@ -507,4 +507,145 @@ spec:
             required:
             - prices
             description: Prices that replace the providers' list prices, for every agent in the cluster.
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: redactionschemas.tracekeep.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: tracekeep.dev
+  scope: Cluster
+  names:
+    kind: RedactionSchema
+    plural: redactionschemas
+    singular: redactionschema
+    categories:
+    - tracekeep
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          What to replace beyond the built-in detectors, and how. A TracePolicy uses it
+          by name.
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          spec:
+            type: object
+            properties:
+              rules:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: "Shown in capitals in place of the value. Default: the detector's name."
+                      type: string
+                      minLength: 1
+                      maxLength: 40
+                    detector:
+                      description: A built-in detector, whose default of masking this rule replaces.
+                      type: string
+                      enum:
+                      - email
+                      - phone
+                      - card
+                      - iban
+                      - ssn
+                      - china_id
+                      - ip
+                      - api_key
+                      - jwt
+                      - private_key
+                      - credential
+                    pattern:
+                      description: >-
+                        A regular expression, with no look-around. If it has a group (?<value>...),
+                        only that is replaced. Write a space at either end as \s.
+                      type: string
+                      minLength: 1
+                      maxLength: 4096
+                    words:
+                      description: Whole words or phrases, in any letter case.
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      maxItems: 10000
+                    keys:
+                      description: >-
+                        Keys whose values are replaced, in JSON and after `key:` or `key=`. Case and
+                        separators do not matter.
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 64
+                      maxItems: 256
+                    paths:
+                      description: >-
+                        Nested JSON keys, such as customer.name, at any depth and through any lists. *
+                        is any key.
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      maxItems: 256
+                    action:
+                      description: >-
+                        Mask (the default) gives [NAME]; Hash, [NAME:token], the same for the same
+                        value; KeepLastFour, [NAME:1234]; Drop, nothing.
+                      type: string
+                      enum:
+                      - KeepLastFour
+                      - Hash
+                      - Mask
+                      - Drop
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Each has one of detector, pattern, words, keys and paths. Where two cover the
+                  same text, the action that shows less wins.
+                maxItems: 256
+              allow:
+                type: array
+                items:
+                  type: string
+                  minLength: 1
+                  maxLength: 256
+                description: >-
+                  Values that this schema's rules leave alone, such as "*@example.com". Secrets
+                  are never left.
+                maxItems: 1024
+              examples:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    input:
+                      description: A text, which may be JSON.
+                      type: string
+                    output:
+                      description: >-
+                        What this schema and the built-in detectors make of it. Write a hashed value as
+                        [NAME:hash].
+                      type: string
+                  required:
+                  - input
+                  - output
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Texts with their expected results. A schema that fails one is refused.
+                maxItems: 256
+            required:
+            - rules
+            description: >-
+              What to replace beyond the built-in detectors, and how. A TracePolicy uses it
+              by name.
             x-kubernetes-preserve-unknown-fields: true

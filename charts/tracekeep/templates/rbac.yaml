@@ -9,7 +9,7 @@ metadata:
   name: tracekeep-operator
   labels: {{- include "tracekeep.labels" $part | nindent 4 }}
 rules:
-  - {apiGroups: [tracekeep.dev], resources: [tracepolicies, pricelists], verbs: [list, watch]}
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies, pricelists, redactionschemas], verbs: [list, watch]}
   - {apiGroups: [tracekeep.dev], resources: [tracepolicies/status], verbs: [patch]}
   # Labels decide which policies a pod gets, and which capture mode.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}

@@ -1,15 +1,19 @@
 //! Merges the policies that select a pod into the one that governs it. Order never matters.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::Redactor;
 
 use crate::keep::is_sampled;
-use crate::spec::{Percent, Retention};
+use crate::manifest::title;
+use crate::problem::suggest;
+use crate::spec::{Percent, Redaction, Retention};
 use crate::{
-    Call, Content, Field, KeepReason, Labels, Location, Period, PriceList, Risk, Route, TokenPrices, TracePolicySpec,
+    BUILT_IN_SCHEMAS, Call, Content, Field, KIND, KeepReason, Labels, Location, Period, PriceList, Problem,
+    RedactionSchema, RedactionSchemaSpec, Risk, Route, TokenPrices, TracePolicySpec,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -31,6 +35,29 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// A policy that only names schemas.
+    pub fn redacting(schemas: impl Iterator<Item = String>) -> Self {
+        let redaction = Some(Redaction { schemas: schemas.map(Into::into).collect() });
+        let spec = TracePolicySpec { redaction, ..TracePolicySpec::default() };
+        Self { name: String::new(), namespace: String::new(), uid: String::new(), generation: 1, spec }
+    }
+
+    /// The schemas that it names and that are neither built in nor `known`.
+    pub fn missing_schemas(&self, known: &[&str]) -> Vec<Problem> {
+        let known = BUILT_IN_SCHEMAS.iter().map(|(name, _)| *name).chain(known.iter().copied());
+        let missing = self.schema_names().enumerate().filter(|(_, name)| !known.clone().any(|known| known == *name));
+        let problem = |(index, name)| Problem {
+            manifest: title(KIND, &self.name),
+            field: format!("spec.redaction.schemas[{index}]"),
+            message: format!("no schema is named `{name}`; {}", suggest(name, known.clone())),
+        };
+        missing.map(problem).collect()
+    }
+
+    fn schema_names(&self) -> impl Iterator<Item = &str> {
+        self.spec.redaction.iter().flat_map(|redaction| &redaction.schemas).map(|name| &*name.0)
+    }
+
     pub fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.as_ref().is_none_or(|selector| selector.selects(labels))
     }
@@ -50,6 +77,11 @@ impl Policy {
 pub struct EffectivePolicy {
     policies: Vec<Policy>,
     price_lists: Vec<PriceList>,
+    /// Only those that the policies name.
+    schemas: Vec<RedactionSchema>,
+    /// Without a schema that a policy names, text cannot be redacted as asked, so none is kept.
+    #[serde(skip_serializing)]
+    lacks_a_schema: bool,
     #[serde(skip_serializing)]
     hash: String,
 }
@@ -58,6 +90,7 @@ pub struct EffectivePolicy {
 struct Sources {
     policies: Vec<Policy>,
     price_lists: Vec<PriceList>,
+    schemas: Vec<RedactionSchema>,
 }
 
 /// What the policy says about one call.
@@ -77,29 +110,38 @@ pub struct Treatment {
 
 impl From<Sources> for EffectivePolicy {
     fn from(sources: Sources) -> Self {
-        Self::new(sources.policies, sources.price_lists)
+        Self::new(sources.policies, sources.price_lists, sources.schemas)
     }
 }
 
 impl Default for EffectivePolicy {
     fn default() -> Self {
-        Self::new(Vec::new(), Vec::new())
+        Self::new(Vec::new(), Vec::new(), Vec::new())
     }
 }
 
 impl EffectivePolicy {
-    pub fn new(mut policies: Vec<Policy>, mut price_lists: Vec<PriceList>) -> Self {
+    pub fn new(mut policies: Vec<Policy>, mut price_lists: Vec<PriceList>, mut schemas: Vec<RedactionSchema>) -> Self {
         policies.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         price_lists.sort_by(|a, b| a.name.cmp(&b.name));
+        schemas.retain(|schema| policies.iter().flat_map(Policy::schema_names).any(|name| name == schema.name));
+        schemas.sort_by(|a, b| a.name.cmp(&b.name));
         let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec)).collect();
-        let digest = blake3::hash(&serde_json::to_vec(&rules).expect("a spec has only string keys"));
-        Self { hash: hex::encode(&digest.as_bytes()[..8]), policies, price_lists }
+        let redactions: Vec<_> = schemas.iter().map(|schema| (&schema.name, &schema.spec)).collect();
+        let digest = blake3::hash(&serde_json::to_vec(&(rules, redactions)).expect("a spec has only string keys"));
+        let known: Vec<_> = schemas.iter().map(|schema| &*schema.name).collect();
+        let lacks_a_schema = policies.iter().any(|policy| !policy.missing_schemas(&known).is_empty());
+        Self { hash: hex::encode(&digest.as_bytes()[..8]), lacks_a_schema, policies, price_lists, schemas }
     }
 
     /// The uid and generation of everything that it was made from.
     pub fn versions(&self) -> Vec<(String, i64)> {
         let policies = self.policies.iter().map(|policy| (policy.uid.clone(), policy.generation));
-        policies.chain(self.price_lists.iter().map(|list| (list.uid.clone(), list.generation))).collect()
+        let price_lists = self.price_lists.iter().map(|list| (list.uid.clone(), list.generation));
+        policies
+            .chain(price_lists)
+            .chain(self.schemas.iter().map(|schema| (schema.uid.clone(), schema.generation)))
+            .collect()
     }
 
     /// The negotiated price of a model, with the name of its list.
@@ -127,14 +169,24 @@ impl EffectivePolicy {
         &self.policies
     }
 
+    pub fn schemas(&self) -> &[RedactionSchema] {
+        &self.schemas
+    }
+
     /// Identifies the rules, whatever their generation or order.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
-    pub fn redactor(&self) -> Redactor {
-        let redactions = self.specs().filter_map(|spec| spec.redaction.as_ref());
-        Redactor::new(redactions.flat_map(|redaction| &redaction.schemas).map(|name| name.0))
+    /// `pseudonym` makes the tokens of the Hash action.
+    pub fn redactor(&self, pseudonym: impl Fn(&[u8]) -> String + Send + Sync + 'static) -> Redactor {
+        let names: BTreeSet<_> = self.policies.iter().flat_map(Policy::schema_names).collect();
+        let built_in = names.into_iter().filter_map(RedactionSchemaSpec::built_in);
+        let specs = self.schemas.iter().map(|schema| &schema.spec).chain(built_in.map(|spec| -> &_ { spec }));
+        Redactor::new(
+            specs.map(|spec| spec.compile().expect("a schema is compiled when it is checked")).collect(),
+            pseudonym,
+        )
     }
 
     pub fn hold(&self) -> Duration {
@@ -186,7 +238,9 @@ impl EffectivePolicy {
         Treatment {
             route: routes().map(|route| route.name.clone()).reduce(|names, name| names + "," + &name),
             high_risk: routes().any(|route| route.risk == Some(Risk::High)),
-            content: !self.policies.is_empty() && routes().all(|route| route.content != Some(Content::Never)),
+            content: !self.policies.is_empty()
+                && !self.lacks_a_schema
+                && routes().all(|route| route.content != Some(Content::Never)),
             percent: percent.unwrap_or(DEFAULT_PERCENT),
             content_lifetime,
             own_lifetime,

@@ -1,4 +1,4 @@
-//! TracePolicy: its types, how a manifest is checked, and how several policies merge into the one
+//! TracePolicy, RedactionSchema and PriceList: their types, how a manifest is checked, and how several policies merge into the one
 //! that governs a pod. No I/O.
 
 mod context;
@@ -9,6 +9,7 @@ mod keep;
 mod manifest;
 mod prices;
 mod problem;
+mod redaction;
 mod route;
 mod selector;
 mod shape;
@@ -20,11 +21,12 @@ pub use duration::Period;
 pub use effective::{EffectivePolicy, Policy, Treatment};
 pub use keep::KeepReason;
 pub use manifest::{
-    API_VERSION, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, VERSION, check_manifest, check_policy,
-    check_price_list, read_manifests, schema_of,
+    API_VERSION, ClusterWide, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, SCHEMA_KIND, VERSION,
+    check_manifest, check_policy, missing_schemas, read_manifests, schema_of,
 };
 pub use prices::{PriceList, PriceListSpec, TokenPrices};
 pub use problem::{Problem, Problems};
+pub use redaction::{BUILT_IN_SCHEMAS, RedactionSchema, RedactionSchemaSpec};
 pub use route::{Call, Content, Risk, Route};
 pub use selector::{Labels, Selector};
 pub use spec::TracePolicySpec;

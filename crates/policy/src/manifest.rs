@@ -8,15 +8,20 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{EffectivePolicy, Policy, PriceList, PriceListSpec, Problem, Problems, TracePolicySpec, shape};
+use crate::{
+    EffectivePolicy, Policy, PriceList, PriceListSpec, Problem, Problems, RedactionSchema, RedactionSchemaSpec,
+    TracePolicySpec, shape,
+};
 
 pub const GROUP: &str = "tracekeep.dev";
 pub const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "tracekeep.dev/v1alpha1";
 pub const KIND: &str = "TracePolicy";
 pub const PRICE_LIST_KIND: &str = "PriceList";
+pub const SCHEMA_KIND: &str = "RedactionSchema";
 /// Several times what the API server accepts for one object.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 
@@ -25,6 +30,17 @@ pub const MAX_FILE_BYTES: usize = 8 << 20;
 pub enum Manifest {
     Policy(Box<Policy>),
     Prices(PriceList),
+    Schema(RedactionSchema),
+}
+
+/// A checked manifest of a kind that has no namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterWide<Spec> {
+    pub name: String,
+    /// Empty outside a cluster.
+    pub uid: String,
+    pub generation: i64,
+    pub spec: Spec,
 }
 
 impl Manifest {
@@ -33,7 +49,12 @@ impl Manifest {
         match self {
             Self::Policy(policy) => title(KIND, &policy.name),
             Self::Prices(list) => title(PRICE_LIST_KIND, &list.name),
+            Self::Schema(schema) => title(SCHEMA_KIND, &schema.name),
         }
+    }
+
+    pub fn schema_name(&self) -> Option<&str> {
+        if let Self::Schema(schema) = self { Some(&schema.name) } else { None }
     }
 
     fn namespace(&self) -> &str {
@@ -43,14 +64,15 @@ impl Manifest {
 
 impl FromIterator<Manifest> for EffectivePolicy {
     fn from_iter<I: IntoIterator<Item = Manifest>>(manifests: I) -> Self {
-        let (mut policies, mut price_lists) = (Vec::new(), Vec::new());
+        let (mut policies, mut price_lists, mut schemas) = (Vec::new(), Vec::new(), Vec::new());
         for manifest in manifests {
             match manifest {
                 Manifest::Policy(policy) => policies.push(*policy),
                 Manifest::Prices(list) => price_lists.push(list),
+                Manifest::Schema(schema) => schemas.push(schema),
             }
         }
-        Self::new(policies, price_lists)
+        Self::new(policies, price_lists, schemas)
     }
 }
 
@@ -80,7 +102,7 @@ fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
         "required": ([&["apiVersion", "kind", "metadata"], required].concat()),
         "properties": {
             "apiVersion": {"type": "string", "enum": [API_VERSION]},
-            "kind": {"type": "string", "enum": [KIND, PRICE_LIST_KIND]},
+            "kind": {"type": "string", "enum": [KIND, PRICE_LIST_KIND, SCHEMA_KIND]},
             "metadata": {"type": "object", "required": ["name"]},
             "spec": spec,
             "status": {},
@@ -90,6 +112,8 @@ fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
 
 static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<TracePolicySpec>(), &[]));
 static PRICE_LIST_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<PriceListSpec>(), &["spec"]));
+static REDACTION_SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| manifest_schema(&schema_of::<RedactionSchemaSpec>(), &["spec"]));
 
 /// Our manifests in a YAML or JSON file. Other kinds are passed over.
 pub fn read_manifests(text: &str) -> Result<Vec<Manifest>, Problems> {
@@ -123,39 +147,50 @@ pub fn read_manifests(text: &str) -> Result<Vec<Manifest>, Problems> {
     if problems.is_empty() { Ok(manifests) } else { Err(Problems(problems)) }
 }
 
+/// The schemas that policies name and that are neither built in nor among `manifests`.
+pub fn missing_schemas(manifests: &[Manifest]) -> Vec<Problem> {
+    let known: Vec<_> = manifests.iter().filter_map(Manifest::schema_name).collect();
+    let missing = |manifest: &Manifest| match manifest {
+        Manifest::Policy(policy) => policy.missing_schemas(&known),
+        _ => Vec::new(),
+    };
+    manifests.iter().flat_map(missing).collect()
+}
+
 /// Checks one manifest, and leaves it in the standard form that the CRD's schema expects.
 pub fn check_manifest(document: &mut Value) -> Result<Manifest, Problems> {
     let kind = document.get("kind").or(document.get("Kind")).and_then(Value::as_str).unwrap_or_default();
-    if kind.to_lowercase().contains("price") {
-        check_price_list(document).map(Manifest::Prices)
-    } else {
-        check_policy(document).map(|policy| Manifest::Policy(policy.into()))
+    match kind.to_lowercase() {
+        kind if kind.contains("price") => {
+            check(document, PRICE_LIST_KIND, &PRICE_LIST_SCHEMA, price_faults).map(Manifest::Prices)
+        }
+        kind if kind.contains("redact") => check_schema(document).map(Manifest::Schema),
+        _ => check_policy(document).map(|policy| Manifest::Policy(policy.into())),
     }
 }
 
 pub fn check_policy(document: &mut Value) -> Result<Policy, Problems> {
-    let (name, uid, generation, spec) = check(document, KIND, &POLICY_SCHEMA, policy_faults)?;
-    Ok(Policy {
-        name,
-        namespace: document["metadata"]["namespace"].as_str().unwrap_or_default().to_owned(),
-        uid,
-        generation,
-        spec,
-    })
+    let ClusterWide { name, uid, generation, spec } = check(document, KIND, &POLICY_SCHEMA, policy_faults)?;
+    let namespace = document["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+    Ok(Policy { name, namespace, uid, generation, spec })
 }
 
-pub fn check_price_list(document: &mut Value) -> Result<PriceList, Problems> {
-    let (name, uid, generation, spec) = check(document, PRICE_LIST_KIND, &PRICE_LIST_SCHEMA, price_faults)?;
-    Ok(PriceList { name, uid, generation, spec })
+fn check_schema(document: &mut Value) -> Result<RedactionSchema, Problems> {
+    let schema = check(document, SCHEMA_KIND, &REDACTION_SCHEMA, RedactionSchemaSpec::faults)?;
+    if RedactionSchemaSpec::built_in(&schema.name).is_some() {
+        let problem = Problem::at("metadata.name", "a built-in schema has this name; choose another");
+        return Err(Problem { manifest: title(SCHEMA_KIND, &schema.name), ..problem }.into());
+    }
+    Ok(schema)
 }
 
-/// Returns the name, uid, generation and spec. `faults` finds those that no single field shows.
+/// `faults` finds those that no single field shows.
 fn check<T: DeserializeOwned + Default>(
     document: &mut Value,
     kind: &str,
     schema: &Value,
     faults: fn(&T) -> Vec<Problem>,
-) -> Result<(String, String, i64, T), Problems> {
+) -> Result<ClusterWide<T>, Problems> {
     let mut problems = Vec::new();
     shape::tidy(document, schema, "", &mut problems);
     let text = |key: &str| document["metadata"][key].as_str().unwrap_or_default().to_owned();
@@ -164,7 +199,10 @@ fn check<T: DeserializeOwned + Default>(
         problems.push(Problem::at("metadata.name", "use up to 253 lower-case letters, digits, dashes and dots"));
     }
     match if problems.is_empty() { read_spec(document, faults) } else { Err(problems) } {
-        Ok(spec) => Ok((name, text("uid"), document["metadata"]["generation"].as_i64().unwrap_or(1), spec)),
+        Ok(spec) => {
+            let generation = document["metadata"]["generation"].as_i64().unwrap_or(1);
+            Ok(ClusterWide { name, uid: text("uid"), generation, spec })
+        }
         Err(problems) => {
             let manifest = if name.is_empty() { String::new() } else { title(kind, &name) };
             Err(Problems(
@@ -174,7 +212,7 @@ fn check<T: DeserializeOwned + Default>(
     }
 }
 
-fn title(kind: &str, name: &str) -> String {
+pub(crate) fn title(kind: &str, name: &str) -> String {
     format!("{kind} {name:?}")
 }
 

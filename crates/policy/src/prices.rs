@@ -8,16 +8,11 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ClusterWide;
 use crate::glob::{HostGlob, NameGlob};
 
 /// One checked PriceList.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PriceList {
-    pub name: String,
-    pub uid: String,
-    pub generation: i64,
-    pub spec: PriceListSpec,
-}
+pub type PriceList = ClusterWide<PriceListSpec>;
 
 /// Prices that replace the providers' list prices, for every agent in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,10 +4,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tracekeep_redact::Schema;
 
 use crate::context::Context;
-use crate::problem::suggest;
 use crate::{Period, Route, Selector};
 
 /// How the calls of the selected agent pods are traced, sampled, redacted and retained.
@@ -56,7 +54,7 @@ pub struct Sampling {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Redaction {
-    /// Names of redaction schemas. Built in: pci.
+    /// Names of RedactionSchemas. Built in: pci, gdpr, hipaa and pipl. While one is missing, no text is kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub schemas: Vec<SchemaName>,
@@ -88,20 +86,11 @@ impl TryFrom<f64> for Percent {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct SchemaName(pub &'static Schema);
+#[serde(from = "String")]
+pub struct SchemaName(#[schemars(length(min = 1, max = 253))] pub String);
 
-impl TryFrom<String> for SchemaName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        let known = Schema::BUILT_IN.iter().map(|schema| schema.name);
-        Schema::named(&name).map(Self).ok_or_else(|| format!("no schema is named `{name}`; {}", suggest(&name, known)))
-    }
-}
-
-impl From<SchemaName> for String {
-    fn from(name: SchemaName) -> Self {
-        name.0.name.to_owned()
+impl From<String> for SchemaName {
+    fn from(name: String) -> Self {
+        Self(name.to_lowercase())
     }
 }

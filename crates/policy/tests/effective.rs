@@ -16,6 +16,7 @@ fn merged(specs: &[Value]) -> EffectivePolicy {
     EffectivePolicy::new(
         specs.iter().enumerate().map(|(index, spec)| policy(&format!("p{index}"), spec)).collect(),
         vec![],
+        vec![],
     )
 }
 
@@ -101,11 +102,13 @@ fn order_never_matters_and_strict_settings_always_apply() {
             })
             .collect();
         let call = post("a.test", "/");
-        let alone: Vec<_> =
-            policies.iter().map(|one| EffectivePolicy::new(vec![one.clone()], vec![]).treatment(&call)).collect();
-        let before = EffectivePolicy::new(policies.clone(), vec![]);
+        let alone: Vec<_> = policies
+            .iter()
+            .map(|one| EffectivePolicy::new(vec![one.clone()], vec![], vec![]).treatment(&call))
+            .collect();
+        let before = EffectivePolicy::new(policies.clone(), vec![], vec![]);
         random.shuffle(&mut policies);
-        let after: EffectivePolicy = serde_json::from_value(json!({"policies": policies, "price_lists": []})).unwrap();
+        let after: EffectivePolicy = serde_json::from_value(json!({"policies": policies, "price_lists": [], "schemas": []})).unwrap();
         assert_eq!((before.hash(), before.treatment(&call)), (after.hash(), after.treatment(&call)));
         assert_eq!(after.treatment(&call).high_risk, alone.iter().any(|treatment| treatment.high_risk));
         assert_eq!(after.treatment(&call).content, alone.iter().all(|treatment| treatment.content));

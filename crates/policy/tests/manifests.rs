@@ -60,7 +60,6 @@ fn an_error_names_the_file_the_field_and_the_fix() {
         ("{sampling: {percent: 200}}".to_owned(), "spec.sampling.percent: 200 is no percentage; write a number from 0"),
         ("{sampling: {percent: '2,5'}}".to_owned(), "spec.sampling.percent: `2,5` is not a number; write it like"),
         ("{sampling: 5}".to_owned(), "spec.sampling: expected indented `key: value` lines, found `5`"),
-        ("{redaction: {schemas: [pcii]}}".to_owned(), "spec.redaction.schemas[0]: no schema is named `pcii`; did you"),
         ("{selector: {matchLabels: {v: 1.10}}}".to_owned(), "spec.selector.matchLabels.v: invalid type"),
         (
             "{selector: {matchExpressions: [{key: a, operator: In}]}}".to_owned(),

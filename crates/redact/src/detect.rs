@@ -1,16 +1,28 @@
 //! The built-in detectors. Each reads folded text and takes time linear in its length.
 
 mod card;
+mod credential;
 mod email;
+mod iban;
+mod ip;
+mod national_id;
 mod number;
 mod phone;
+mod token;
 
-use crate::Finding;
+use crate::finding::Hit;
+use crate::fold::Folded;
 
-/// Adds every identifier in `text`. `key` is the JSON key that the text stands under, or empty.
-pub(crate) fn built_in(text: &str, key: &str, found: &mut Vec<Finding>) {
-    email::find(text, found);
-    number::find(text.as_bytes(), key, found);
+/// Every identifier in a text; the more telling detectors' come first. `key` is the JSON key that
+/// the text stands under, or empty.
+pub(crate) fn built_in(folded: &Folded<'_>, key: &str) -> Vec<Hit> {
+    let (text, mut hits) = (&*folded.text, Vec::new());
+    token::find(text.as_bytes(), &mut hits);
+    credential::find(folded, &mut hits);
+    email::find(text, &mut hits);
+    ip::find_v6(text, &mut hits);
+    number::find(text, key, &mut hits);
+    hits
 }
 
 /// Like `Iterator::position`, but tests whole blocks without branching so that it is vectorised.

@@ -1,67 +1,91 @@
-//! What the detectors report.
+//! What the detectors and rules report.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 
-/// A type of personal data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Action;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Detector {
     Email,
     Phone,
     Card,
-    /// The value of a key that a schema names.
-    Field,
+    Iban,
+    Ssn,
+    ChinaId,
+    Ip,
+    ApiKey,
+    Jwt,
+    PrivateKey,
+    Credential,
 }
 
-impl Kind {
+impl Detector {
     pub fn name(self) -> &'static str {
         match self {
             Self::Email => "email",
             Self::Phone => "phone",
             Self::Card => "card",
-            Self::Field => "field",
+            Self::Iban => "iban",
+            Self::Ssn => "ssn",
+            Self::ChinaId => "china_id",
+            Self::Ip => "ip",
+            Self::ApiKey => "api_key",
+            Self::Jwt => "jwt",
+            Self::PrivateKey => "private_key",
+            Self::Credential => "credential",
         }
     }
 
-    pub(crate) fn mask(self) -> &'static str {
-        match self {
-            Self::Email => "[EMAIL]",
-            Self::Phone => "[PHONE]",
-            Self::Card => "[CARD]",
-            Self::Field => "[REDACTED]",
-        }
+    /// Whether it finds what grants access, which no schema may let through.
+    pub fn finds_secrets(self) -> bool {
+        matches!(self, Self::ApiKey | Self::Jwt | Self::PrivateKey | Self::Credential)
     }
 }
 
-/// One identifier, as a range of bytes in the scanned text.
+/// What a detector saw, as a range of bytes in folded text.
+pub(crate) struct Hit {
+    pub(crate) detector: Detector,
+    pub(crate) range: Range<usize>,
+}
+
+/// One value to replace, as a range of bytes in the scanned text.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    pub kind: Kind,
+pub struct Finding<'a> {
+    /// Its detector's or its rule's.
+    pub name: &'a str,
     pub range: Range<usize>,
+    /// `None` where no schema says: then it is masked, and any schema's choice for the same text wins.
+    pub(crate) action: Option<Action>,
 }
 
-/// How many identifiers of each kind were replaced.
+impl Finding<'_> {
+    /// Takes in an overlapping finding that starts no earlier.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.range.end = self.range.end.max(other.range.end);
+        if other.action > self.action {
+            (self.name, self.action) = (other.name, other.action);
+        }
+    }
+}
+
+/// How many values of each name were replaced.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Counts(BTreeMap<Kind, u32>);
+pub struct Counts(BTreeMap<String, u32>);
 
 impl Counts {
-    pub(crate) fn record(&mut self, kind: Kind) {
-        *self.0.entry(kind).or_default() += 1;
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (Kind, u32)> {
-        self.0.iter().map(|(&kind, &count)| (kind, count))
-    }
-}
-
-impl AddAssign<&Counts> for Counts {
-    fn add_assign(&mut self, other: &Counts) {
-        for (kind, count) in other.iter() {
-            *self.0.entry(kind).or_default() += count;
+    pub(crate) fn record(&mut self, name: &str) {
+        match self.0.get_mut(name) {
+            Some(count) => *count += 1,
+            None => _ = self.0.insert(name.to_owned(), 1),
         }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.0.iter().map(|(name, &count)| (name.as_str(), count))
     }
 }

@@ -3,14 +3,18 @@
 //! Only a [`Redactor`] can make a [`Redacted`] value, and the sidecar's exporters accept nothing
 //! else, so text cannot leave a pod unscanned by mistake.
 
+mod action;
 mod detect;
 mod finding;
 mod fold;
 mod keys;
 mod redactor;
 mod schema;
+mod scrub;
 
-pub use finding::{Counts, Finding, Kind};
+pub use action::Action;
+pub use finding::{Counts, Detector, Finding};
 pub use keys::is_credential_parameter;
-pub use redactor::{Redacted, Redactor, Scrub, Scrubber};
-pub use schema::Schema;
+pub use redactor::Redactor;
+pub use schema::{Allowed, Matcher, Rule, RuleError, Schema};
+pub use scrub::{Redacted, Scrub, Scrubber};

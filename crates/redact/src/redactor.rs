@@ -1,163 +1,114 @@
-//! Applies the detectors to every string of a value, and proves it in the type.
+//! Finds what the detectors and a set of schemas would replace in one text.
 
-use std::ops::Deref;
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
 
-use serde_json::Value;
-
+use crate::action::{Pseudonyms, replacement};
 use crate::fold::Folded;
-use crate::{Counts, Finding, Kind, Schema, detect, keys};
-
-const JSON_TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "object", "array"];
+use crate::{Detector, Finding, Matcher, Rule, Schema, detect};
 
 /// The built-in detectors and any added schemas.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 pub struct Redactor {
-    schemas: Vec<&'static Schema>,
+    schemas: Vec<Schema>,
+    pseudonym: Arc<Pseudonyms>,
+}
+
+impl Default for Redactor {
+    /// With no schema, nothing is hashed.
+    fn default() -> Self {
+        Self::new(Vec::new(), |_| String::new())
+    }
 }
 
 impl Redactor {
-    pub fn new(schemas: impl IntoIterator<Item = &'static Schema>) -> Self {
-        Self { schemas: schemas.into_iter().collect() }
+    pub fn new(schemas: Vec<Schema>, pseudonym: impl Fn(&[u8]) -> String + Send + Sync + 'static) -> Self {
+        Self { schemas, pseudonym: Arc::new(pseudonym) }
     }
 
-    pub fn redact<T: Scrub>(&self, mut value: T) -> Redacted<T> {
-        let mut scrubber = Scrubber { redactor: self, counts: Counts::default() };
-        value.scrub(&mut scrubber);
-        Redacted { value, counts: scrubber.counts }
+    /// The values to replace in `text`, in order and with overlaps merged.
+    pub fn find(&self, text: &str) -> Vec<Finding<'_>> {
+        self.find_under(&[], text)
     }
 
-    /// The identifiers in `text`, in order and with overlaps merged.
-    pub fn find(&self, text: &str) -> Vec<Finding> {
-        self.find_under("", text)
-    }
-
-    fn find_under(&self, key: &str, text: &str) -> Vec<Finding> {
+    /// `path` is the JSON keys that lead to the text.
+    pub(crate) fn find_under(&self, path: &[String], text: &str) -> Vec<Finding<'_>> {
         let folded = Folded::new(text);
-        let mut found = Vec::new();
-        detect::built_in(&folded.text, key, &mut found);
-        keys::find(&folded, &self.schemas, &mut found);
-        found.sort_by_key(|finding| (finding.range.start, std::cmp::Reverse(finding.range.end)));
+        let hits = detect::built_in(&folded, path.last().map_or("", String::as_str));
+        let by_default = hits.iter().filter(|hit| !self.has_rule_for(hit.detector));
+        let mut found: Vec<_> = by_default
+            .map(|hit| Finding { name: hit.detector.name(), range: hit.range.clone(), action: None })
+            .collect();
+        for (schema, rule) in self.rules() {
+            let ranges = match rule.matcher {
+                Matcher::Detector(wanted) => {
+                    hits.iter().filter(|hit| hit.detector == wanted).map(|hit| hit.range.clone()).collect()
+                }
+                _ => rule.matcher.find(&folded),
+            };
+            let ranges = ranges.into_iter().filter(|range| !schema.allows(rule, &folded.text[range.clone()]));
+            found.extend(ranges.map(|range| rule.finding(range)));
+        }
+        found.iter_mut().for_each(|finding| finding.range = folded.original(&finding.range));
+        found.extend(self.whole(path, text));
+        found.retain(|finding| !finding.range.is_empty());
+        found.sort_by_key(|finding| (finding.range.start, Reverse(finding.range.end)));
         found.dedup_by(|next, kept| {
             let overlaps = next.range.start < kept.range.end;
             if overlaps {
-                kept.range.end = kept.range.end.max(next.range.end);
+                kept.absorb(next);
             }
             overlaps
         });
-        for finding in &mut found {
-            finding.range = folded.original(&finding.range);
-        }
         found
     }
-}
 
-/// A value in which every string has been scanned. It can be read, but not changed.
-#[derive(Clone, Debug)]
-pub struct Redacted<T> {
-    value: T,
-    counts: Counts,
-}
-
-impl<T> Redacted<T> {
-    /// What was replaced.
-    pub fn counts(&self) -> &Counts {
-        &self.counts
+    /// Whether the JSON value that `path` leads to is known by its key.
+    pub(crate) fn takes(&self, path: &[String]) -> bool {
+        Matcher::Detector(Detector::Credential).takes(path) || self.rules().any(|(_, rule)| rule.matcher.takes(path))
     }
-}
 
-impl<T> Deref for Redacted<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
+    fn whole(&self, path: &[String], text: &str) -> impl Iterator<Item = Finding<'_>> {
+        let credential = Detector::Credential;
+        let by_default = (Matcher::Detector(credential).takes(path) && !self.has_rule_for(credential))
+            .then(|| Finding { name: credential.name(), range: 0..text.len(), action: None });
+        let rules = self.rules().filter(|(schema, rule)| rule.matcher.takes(path) && !schema.allows(rule, text));
+        rules.map(|(_, rule)| rule.finding(0..text.len())).chain(by_default)
     }
-}
 
-/// A value that can hand each of its strings to a [`Scrubber`].
-pub trait Scrub {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>);
-}
+    /// Whether some rule goes by JSON's structure, which a scan of its text does not see.
+    pub(crate) fn reads_structure(&self) -> bool {
+        self.rules().any(|(_, rule)| matches!(rule.matcher, Matcher::Keys(_) | Matcher::Paths(_)))
+    }
 
-/// One pass of a [`Redactor`] over one value.
-pub struct Scrubber<'a> {
-    redactor: &'a Redactor,
-    counts: Counts,
-}
-
-impl Scrubber<'_> {
-    /// Returns whether anything was replaced.
-    fn text(&mut self, key: &str, text: &mut String) -> bool {
-        let found = self.redactor.find_under(key, text);
-        if found.is_empty() {
-            return false;
+    pub(crate) fn replace(&self, text: &str, found: &[Finding<'_>]) -> String {
+        let (mut replaced, mut copied) = (String::with_capacity(text.len()), 0);
+        for finding in found {
+            replaced.push_str(&text[copied..finding.range.start]);
+            replaced.push_str(&replacement(finding, &text[finding.range.clone()], &*self.pseudonym));
+            copied = finding.range.end;
         }
-        let mut masked = String::with_capacity(text.len());
-        let mut copied = 0;
-        for Finding { kind, range } in found {
-            masked.push_str(&text[copied..range.start]);
-            masked.push_str(kind.mask());
-            copied = range.end;
-            self.counts.record(kind);
-        }
-        masked.push_str(&text[copied..]);
-        *text = masked;
-        true
+        replaced + &text[copied..]
     }
 
-    fn json(&mut self, key: &str, value: &mut Value) {
-        // In a tool's definition, the key stands over the field's description and not over a value.
-        let is_typed =
-            value["type"].as_str().is_some_and(|name| JSON_TYPES.iter().any(|known| name.eq_ignore_ascii_case(known)));
-        let describes = value.is_null() || (is_typed && value.get("value").is_none());
-        if !describes && (keys::is_credential(key) || self.redactor.schemas.iter().any(|schema| schema.names(key))) {
-            *value = Kind::Field.mask().into();
-            self.counts.record(Kind::Field);
-            return;
-        }
-        match value {
-            Value::Null | Value::Bool(_) => {}
-            Value::String(text) => _ = self.text(key, text),
-            Value::Number(number) => {
-                let mut text = number.to_string();
-                if self.text(key, &mut text) {
-                    *value = text.into();
-                }
-            }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(key, item)),
-            Value::Object(fields) => {
-                for (position, (mut name, mut field)) in std::mem::take(fields).into_iter().enumerate() {
-                    self.json(&name, &mut field);
-                    // Two keys that are both addresses must not collapse into one.
-                    if self.text("", &mut name) && fields.contains_key(&name) {
-                        name = format!("{name}#{position}");
-                    }
-                    fields.insert(name, field);
-                }
-            }
-        }
+    fn rules(&self) -> impl Iterator<Item = (&Schema, &Rule)> {
+        self.schemas.iter().flat_map(|schema| schema.rules.iter().map(move |rule| (schema, rule)))
+    }
+
+    fn has_rule_for(&self, detector: Detector) -> bool {
+        self.rules().any(|(_, rule)| matches!(rule.matcher, Matcher::Detector(named) if named == detector))
     }
 }
 
-impl Scrub for String {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        scrubber.text("", self);
+impl Schema {
+    fn allows(&self, rule: &Rule, value: &str) -> bool {
+        self.allowed.has(value) && !matches!(rule.matcher, Matcher::Detector(detector) if detector.finds_secrets())
     }
 }
 
-impl Scrub for Value {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        scrubber.json("", self);
-    }
-}
-
-impl<T: Scrub> Scrub for Option<T> {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        self.iter_mut().for_each(|value| value.scrub(scrubber));
-    }
-}
-
-impl<T: Scrub> Scrub for Vec<T> {
-    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        self.iter_mut().for_each(|value| value.scrub(scrubber));
+impl Rule {
+    fn finding(&self, range: Range<usize>) -> Finding<'_> {
+        Finding { name: &self.name, range, action: Some(self.action) }
     }
 }

@@ -59,8 +59,8 @@ impl Held {
             metrics.dropped("message", "redaction_failed");
             return None;
         };
-        for (kind, count) in redacted.counts().iter() {
-            metrics.redactions.get_or_create(&[("type", kind.name())]).inc_by(count.into());
+        for (name, count) in redacted.counts().iter() {
+            metrics.redactions.get_or_create(&[("type", name.to_owned())]).inc_by(count.into());
         }
         let scanned = Rc::new(Scanned::new(&redacted));
         *cached = Some(Scan {

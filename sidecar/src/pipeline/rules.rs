@@ -18,7 +18,8 @@ pub(super) struct Rules {
 
 impl Rules {
     pub(super) fn new(policy: Arc<EffectivePolicy>, key: NamespaceKey) -> Self {
-        Self { redactor: policy.redactor(), policy, key }
+        let hashing = key.clone();
+        Self { redactor: policy.redactor(move |value| hashing.pseudonym(value)), policy, key }
     }
 
     /// An id as it is, or its pseudonym if it is personal data: masking it would make all such ids one.

@@ -66,7 +66,7 @@ impl Rig {
                 metrics.clone(),
             ),
             queue: Queue::new(metrics),
-            policy: Arc::new(EffectivePolicy::new(vec![policy.unwrap()], Vec::new())),
+            policy: Arc::new(EffectivePolicy::new(vec![policy.unwrap()], Vec::new(), Vec::new())),
             now: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         }
     }

@@ -18,7 +18,7 @@ pub static HTTP_TOOL: Format = Format {
     ..Format::USUAL
 };
 
-const MASK: &str = "[REDACTED]";
+const MASK: &str = "[CREDENTIAL]";
 /// Webhooks and bot APIs put their secret in the path.
 const MIN_PATH_SECRET: usize = 20;
 const KEY_PREFIXES: [&str; 9] = ["sk", "rk", "pk", "key", "tok", "hf", "ghp", "gho", "ghs"];

@@ -1,17 +1,19 @@
 //! Email addresses.
 
-use crate::{Finding, Kind};
+use crate::Detector;
+use crate::finding::Hit;
 
 /// `logo@2x.png` and `user@1000.service` have an address's shape, but no such top-level domain exists.
 const FILE_ENDINGS: [&str; 10] = ["png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "service"];
+const MAX_QUOTED_BYTES: usize = 64;
 
-pub(super) fn find(text: &str, found: &mut Vec<Finding>) {
+pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
     for at in memchr::memchr_iter(b'@', text.as_bytes()) {
         let local = local_part(&text[..at]);
         if !local.is_empty()
             && let Some(domain) = domain(&text[at + 1..])
         {
-            found.push(Finding { kind: Kind::Email, range: at - local.len()..at + 1 + domain.len() });
+            hits.push(Hit { detector: Detector::Email, range: at - local.len()..at + 1 + domain.len() });
         }
     }
 }
@@ -22,6 +24,12 @@ fn is_word_char(c: char) -> bool {
 }
 
 fn local_part(before: &str) -> &str {
+    if let Some(quoted) = before.strip_suffix('"') {
+        let opening = quoted.bytes().rev().take(MAX_QUOTED_BYTES).position(|byte| byte == b'"');
+        // A quote that opens a string, as in `"to": "@example.org"`, has a separator in front of it.
+        let closes = quoted.ends_with(is_word_char);
+        return opening.filter(|_| closes).map_or("", |back| &before[quoted.len() - back - 1..]);
+    }
     let outside = before.trim_end_matches(|c| is_word_char(c) || matches!(c, '.' | '_' | '+' | '-' | '\''));
     let run = &before[outside.len()..];
     // In `b'kim@example.org'` the apostrophe is a quote; in `o'neil@example.org` it is not.

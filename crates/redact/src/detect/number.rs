@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use super::{card, phone, position};
-use crate::{Finding, Kind};
+use super::{card, iban, ip, national_id, phone, position};
+use crate::Detector;
+use crate::finding::Hit;
 
 /// The shortest phone number and the longest card number.
 const DIGITS: std::ops::RangeInclusive<usize> = 7..=19;
 /// `+33 (0)1 84 17 61 18` has seven.
 const MAX_GROUPS: usize = 8;
+/// How many bytes before a number are searched for a telling word.
+const LEAD_BYTES: usize = 40;
 
 /// Consecutive groups of digits, such as `415-555-0123`, in their surrounding text.
 pub(super) struct Number<'a> {
@@ -17,7 +20,7 @@ pub(super) struct Number<'a> {
     /// The digits alone, in ASCII.
     pub(super) digits: &'a [u8],
     /// The JSON key that the text stands under, or empty.
-    pub(super) key: &'a str,
+    key: &'a str,
 }
 
 impl Number<'_> {
@@ -45,6 +48,14 @@ impl Number<'_> {
         self.groups.windows(2).map(|pair| &self.text[pair[0].end..pair[1].start])
     }
 
+    /// The words since the last number, or with none the JSON key, which may say what this one is.
+    pub(super) fn lead(&self) -> String {
+        let before = self.before();
+        let lead = String::from_utf8_lossy(&before[before.len().saturating_sub(LEAD_BYTES)..]);
+        let lead = if lead.contains(char::is_alphanumeric) { &lead } else { self.key };
+        lead.rsplit(|c: char| c.is_ascii_digit()).next().unwrap_or_default().to_owned()
+    }
+
     /// Whether more digits stand a space away, as in a table of figures.
     pub(super) fn in_a_row(&self) -> bool {
         matches!(self.before(), [.., b'0'..=b'9', b' ']) || matches!(self.after(), [b' ', b'0'..=b'9', ..])
@@ -56,15 +67,20 @@ impl Number<'_> {
     }
 }
 
-pub(super) fn find(text: &[u8], key: &str, found: &mut Vec<Finding>) {
-    let mut at = 0;
-    while let Some(skipped) = position(&text[at..], |byte| byte.is_ascii_digit()) {
-        let (groups, count) = groups_from(text, at + skipped);
-        let groups = &groups[..count];
-        let finding = (1..=count).rev().find_map(|count| classify(text, &groups[..count], key));
-        at = finding.as_ref().map_or(groups[0].end, |finding| finding.range.end);
-        found.extend(finding);
+pub(super) fn find(text: &str, key: &str, hits: &mut Vec<Hit>) {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    while let Some(start) = position(&bytes[at..], |byte| byte.is_ascii_digit()).map(|skipped| at + skipped) {
+        let (groups, count) = groups_from(bytes, start);
+        let hit = hit(Detector::Iban, iban::locate(bytes, start))
+            .or_else(|| hit(Detector::Ip, ip::locate_v4(text, start, key)))
+            .or_else(|| (1..=count).rev().find_map(|count| classify(bytes, &groups[..count], key)));
+        at = hit.as_ref().map_or(groups[0].end, |hit| hit.range.end);
+        hits.extend(hit);
     }
+}
+
+fn hit(detector: Detector, range: Option<Range<usize>>) -> Option<Hit> {
+    range.map(|range| Hit { detector, range })
 }
 
 fn groups_from(text: &[u8], mut start: usize) -> ([Range<usize>; MAX_GROUPS], usize) {
@@ -82,7 +98,7 @@ fn groups_from(text: &[u8], mut start: usize) -> ([Range<usize>; MAX_GROUPS], us
     (groups, MAX_GROUPS)
 }
 
-fn classify(text: &[u8], groups: &[Range<usize>], key: &str) -> Option<Finding> {
+fn classify(text: &[u8], groups: &[Range<usize>], key: &str) -> Option<Hit> {
     let count: usize = groups.iter().map(Range::len).sum();
     if !DIGITS.contains(&count) {
         return None;
@@ -97,9 +113,9 @@ fn classify(text: &[u8], groups: &[Range<usize>], key: &str) -> Option<Finding> 
     if joined_before || matches!(number.after(), [b'.' | b'-', b'0'..=b'9', ..]) {
         return None;
     }
-    let international = number.before().ends_with(b"+").then(|| phone::locate(&number)).flatten();
-    if international.is_none() && card::matches(&number) {
-        return Some(Finding { kind: Kind::Card, range: number.range() });
-    }
-    international.or_else(|| phone::locate(&number)).map(|range| Finding { kind: Kind::Phone, range })
+    hit(Detector::Phone, number.before().ends_with(b"+").then(|| phone::locate(&number)).flatten())
+        .or_else(|| hit(Detector::ChinaId, national_id::locate_china_id(&number)))
+        .or_else(|| hit(Detector::Card, card::matches(&number).then(|| number.range())))
+        .or_else(|| hit(Detector::Ssn, national_id::is_ssn(&number).then(|| number.range())))
+        .or_else(|| hit(Detector::Phone, phone::locate(&number)))
 }

@@ -29,8 +29,6 @@ const FILLERS: [&str; 17] = [
     "number", "numbers", "no", "nr", "is", "was", "at", "on", "me", "us", "him", "her", "them", "back", "to", "my",
     "the",
 ];
-/// How many bytes before a number are searched for a label.
-const LABEL_REACH: usize = 40;
 
 /// The whole phone number, with its `+`, bracket and extension, if `number` is one.
 pub(super) fn locate(number: &Number<'_>) -> Option<Range<usize>> {
@@ -94,8 +92,8 @@ fn north_american(number: &Number<'_>) -> bool {
 }
 
 fn chinese_mobile(number: &Number<'_>) -> bool {
-    let layouts: [&[usize]; 5] = [&[11], &[3, 4, 4], &[3, 8], &[2, 11], &[2, 3, 4, 4]];
-    let local = number.digits.strip_prefix(b"86").unwrap_or(number.digits);
+    let layouts: [&[usize]; 6] = [&[11], &[3, 4, 4], &[3, 8], &[2, 11], &[2, 3, 4, 4], &[15]];
+    let local = number.digits.strip_prefix(b"86").or(number.digits.strip_prefix(b"0086")).unwrap_or(number.digits);
     matches!(local, [b'1', b'3'..=b'9', rest @ ..] if rest.len() == 9)
         && layouts.iter().any(|layout| number.grouped_as(layout))
         && number.separators().all(|separator| separator != b".")
@@ -128,11 +126,15 @@ fn labelled(number: &Number<'_>) -> bool {
     if is_date(number) || number.separators().eq([b"."]) {
         return false;
     }
-    let before = number.before();
-    let lead = String::from_utf8_lossy(&before[before.len().saturating_sub(LABEL_REACH)..]);
-    let lead = if lead.contains(char::is_alphanumeric) { &lead } else { number.key };
-    let after_digits = lead.rsplit(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
-    CHINESE_LABELS.iter().any(|label| after_digits.contains(label)) || ends_with_label(after_digits)
+    let lead = number.lead();
+    CHINESE_LABELS.iter().any(|label| lead.contains(label)) || ends_with_label(&lead) || label_follows(number.after())
+}
+
+/// As on a business card: `5550912837 (fax)`.
+fn label_follows(after: &[u8]) -> bool {
+    let ([b'-', rest @ ..] | [b' ', b'(' | b'-', rest @ ..]) = after else { return false };
+    let word = rest.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
+    LABELS.iter().any(|label| word.eq_ignore_ascii_case(label.as_bytes()))
 }
 
 fn ends_with_label(lead: &str) -> bool {

@@ -1,0 +1,72 @@
+//! Secrets with a shape of their own: vendors' keys, JWTs and private keys.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::Detector;
+use crate::finding::Hit;
+
+const SHORTEST: usize = 20;
+const VENDOR_KEYS: [&str; 25] = [
+    r"sk-[\w-]{20,}",                         // OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse
+    r"[sr]k_(?:live|test)_[[:alnum:]]{16,}",  // Stripe
+    r"whsec_[[:alnum:]+/=]{24,}",             // Stripe and Svix webhooks
+    r"A[KS]IA[A-Z0-9]{16}\b",                 // AWS
+    r"ABSK[[:alnum:]+/=]{60,}",               // Bedrock
+    r"AIza[\w-]{35,}",                        // Google
+    r"ya29\.[\w.-]{30,}",                     // Google OAuth
+    r"GOCSPX-[\w-]{24,}",                     // Google OAuth clients
+    r"gh[pousr]_[[:alnum:]]{30,}",            // GitHub
+    r"github_pat_\w{50,}",                    // GitHub
+    r"glpat-[\w.-]{19,}[\w-]",                // GitLab
+    r"x(?:ox[abeprs]|app)-[[:alnum:]-]{20,}", // Slack
+    r"hf_[[:alnum:]]{30,}",                   // Hugging Face
+    r"gsk_[[:alnum:]]{40,}",                  // Groq
+    r"xai-[[:alnum:]]{40,}",                  // xAI
+    r"pplx-[[:alnum:]]{40,}",                 // Perplexity
+    r"r8_[[:alnum:]]{30,}",                   // Replicate
+    r"pcsk_\w{40,}",                          // Pinecone
+    r"lsv2_\w{40,}",                          // LangSmith
+    r"tvly-[\w-]{28,}",                       // Tavily
+    r"npm_[[:alnum:]]{36,}",                  // npm
+    r"pypi-[\w-]{50,}",                       // PyPI
+    r"SG\.[\w-]{16,}\.[\w-]{30,}",            // SendGrid
+    r"shp(?:at|ca|pa|ss)_[[:xdigit:]]{32}",   // Shopify
+    r"LTAI[[:alnum:]]{16,20}\b",              // Alibaba Cloud
+];
+const JWT: &str = r"eyJ[\w-]{7,}\.[\w-]*\.[\w-]*(?:\.[\w-]{16,}\.[\w-]{16,})?";
+const PRIVATE_KEY: &str = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----";
+/// A key's first line of base64 is at least this long, and comes within this many bytes, after any headers.
+const KEY_LINE_BYTES: usize = 40;
+const KEY_LINE_REACH: usize = 256;
+
+static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
+    let shapes = format!(r"\b(?:{}|{JWT})|{PRIVATE_KEY}", VENDOR_KEYS.join("|"));
+    RegexBuilder::new(&shapes).unicode(false).build().expect("the shapes are constants")
+});
+
+pub(super) fn find(text: &[u8], hits: &mut Vec<Hit>) {
+    if text.len() < SHORTEST {
+        return;
+    }
+    hits.extend(SHAPES.find_iter(text).filter_map(|shape| match shape.as_bytes() {
+        [b'-', ..] => Some(Hit { detector: Detector::PrivateKey, range: private_key(text, shape.range())? }),
+        [b'e', ..] => Some(Hit { detector: Detector::Jwt, range: shape.range() }),
+        // `sk-learn-and-other-libraries` is only words.
+        key if key.iter().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(byte)) => None,
+        _ => Some(Hit { detector: Detector::ApiKey, range: shape.range() }),
+    }));
+}
+
+/// Through the closing line, or to the end of a text that was cut. A header with no key after it is code.
+fn private_key(text: &[u8], header: Range<usize>) -> Option<Range<usize>> {
+    let dashes = |from: usize| memchr::memmem::find(&text[from..], b"-----").map(|at| from + at);
+    let body_end = dashes(header.end).unwrap_or(text.len());
+    let opening = &text[header.end..body_end.min(header.end + KEY_LINE_REACH)];
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    opening.split(|byte| !is_base64(byte)).find(|run| run.len() >= KEY_LINE_BYTES)?;
+    let closing = text[body_end..].starts_with(b"-----END ").then(|| dashes(body_end + 5)).flatten();
+    Some(header.start..closing.map_or(body_end, |at| at + 5))
+}

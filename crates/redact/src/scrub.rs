@@ -1,0 +1,170 @@
+//! Applies a redactor to every string of a value, and proves it in the type.
+
+use std::ops::Deref;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::{Action, Counts, Redactor};
+
+const JSON_TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "object", "array"];
+/// JSON that lies in more strings than this is scanned as text.
+const MAX_EMBEDDING: usize = 4;
+
+impl Redactor {
+    pub fn redact<T: Scrub>(&self, mut value: T) -> Redacted<T> {
+        let mut scrubber = Scrubber { redactor: self, counts: Counts::default(), path: Vec::new(), embedding: 0 };
+        value.scrub(&mut scrubber);
+        Redacted { value, counts: scrubber.counts }
+    }
+}
+
+/// A value in which every string has been scanned. It can be read, but not changed.
+#[derive(Clone, Debug)]
+pub struct Redacted<T> {
+    value: T,
+    counts: Counts,
+}
+
+impl<T> Redacted<T> {
+    /// What was replaced.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+impl<T> Deref for Redacted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+/// A value that can hand each of its strings to a [`Scrubber`].
+pub trait Scrub {
+    fn scrub(&mut self, scrubber: &mut Scrubber<'_>);
+}
+
+/// One pass of a [`Redactor`] over one value.
+pub struct Scrubber<'a> {
+    redactor: &'a Redactor,
+    counts: Counts,
+    /// The JSON keys that lead to the value in hand.
+    path: Vec<String>,
+    embedding: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Unchanged,
+    Changed,
+    /// Nothing is left, and its key goes too.
+    Dropped,
+}
+
+impl Scrubber<'_> {
+    fn text(&mut self, text: &mut String) -> Fate {
+        let found = self.redactor.find_under(&self.path, text);
+        let replaced = (!found.is_empty()).then(|| self.redactor.replace(text, &found));
+        if text.trim_start().starts_with(['{', '[']) && !self.redactor.takes(&self.path) {
+            // A mask in place of a number has no quotes.
+            let breaks = |replaced: &String| serde_json::from_str::<IgnoredAny>(replaced).is_err();
+            if (self.redactor.reads_structure() || replaced.as_ref().is_some_and(breaks)) && self.embedded_json(text) {
+                return Fate::Changed;
+            }
+        }
+        let Some(replaced) = replaced else { return Fate::Unchanged };
+        found.iter().for_each(|finding| self.counts.record(finding.name));
+        *text = replaced;
+        if text.is_empty() && found[0].action == Some(Action::Drop) { Fate::Dropped } else { Fate::Changed }
+    }
+
+    /// Returns whether the text was JSON with something to replace. It is then written anew.
+    fn embedded_json(&mut self, text: &mut String) -> bool {
+        let parsed = (self.embedding < MAX_EMBEDDING).then(|| serde_json::from_str::<Value>(text).ok());
+        let Some(mut value) = parsed.flatten() else { return false };
+        self.embedding += 1;
+        let changed = self.json(&mut value) != Fate::Unchanged;
+        self.embedding -= 1;
+        if changed {
+            *text = value.to_string();
+        }
+        changed
+    }
+
+    fn json(&mut self, value: &mut Value) -> Fate {
+        // In a tool's definition, the key stands over the field's description and not over a value.
+        let is_typed = |name: &str| JSON_TYPES.iter().any(|known| name.eq_ignore_ascii_case(known));
+        let describes = value["type"].as_str().is_some_and(is_typed) && value.get("value").is_none();
+        match value {
+            Value::Null => Fate::Unchanged,
+            Value::String(text) => self.text(text),
+            Value::Array(items) => {
+                let mut worst = Fate::Unchanged;
+                items.retain_mut(|item| {
+                    let fate = self.json(item);
+                    worst = worst.max(fate);
+                    fate != Fate::Dropped
+                });
+                worst.min(Fate::Changed)
+            }
+            Value::Object(fields) if describes || !self.redactor.takes(&self.path) => self.fields(fields),
+            whole => {
+                let mut text = whole.to_string();
+                let fate = self.text(&mut text);
+                if fate != Fate::Unchanged {
+                    *whole = text.into();
+                }
+                fate
+            }
+        }
+    }
+
+    fn fields(&mut self, fields: &mut serde_json::Map<String, Value>) -> Fate {
+        let mut worst = Fate::Unchanged;
+        for (position, (name, mut field)) in std::mem::take(fields).into_iter().enumerate() {
+            self.path.push(name);
+            let fate = self.json(&mut field);
+            let mut name = self.path.pop().unwrap_or_default();
+            let found = self.redactor.find(&name);
+            if !found.is_empty() {
+                found.iter().for_each(|finding| self.counts.record(finding.name));
+                (name, worst) = (self.redactor.replace(&name, &found), Fate::Changed);
+                // Two keys that are both addresses must not collapse into one.
+                if fields.contains_key(&name) {
+                    name = format!("{name}#{position}");
+                }
+            }
+            if fate != Fate::Dropped {
+                fields.insert(name, field);
+            }
+            worst = worst.max(fate);
+        }
+        worst.min(Fate::Changed)
+    }
+}
+
+impl Scrub for String {
+    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
+        scrubber.text(self);
+    }
+}
+
+impl Scrub for Value {
+    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
+        scrubber.json(self);
+    }
+}
+
+impl<T: Scrub> Scrub for Option<T> {
+    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
+        self.iter_mut().for_each(|value| value.scrub(scrubber));
+    }
+}
+
+impl<T: Scrub> Scrub for Vec<T> {
+    fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
+        self.iter_mut().for_each(|value| value.scrub(scrubber));
+    }
+}
