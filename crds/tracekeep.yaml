@@ -112,6 +112,11 @@ spec:
                           items:
                             type: string
                           maxItems: 256
+                        headers:
+                          description: "Request headers, each with a glob for its value: {x-action: \"refund*\"}. All must match."
+                          type: object
+                          additionalProperties:
+                            type: string
                         models:
                           description: "Globs for the requested model: text-embedding-*."
                           type: array
@@ -169,6 +174,19 @@ spec:
                   Named kinds of call and how each is treated. The first route that matches a
                   call wins.
                 maxItems: 256
+              highRisk:
+                type: array
+                items:
+                  type: string
+                  enum:
+                  - Payments
+                  - Permissions
+                  - Writes
+                  - Messages
+                description: >-
+                  Ready-made sets of high-risk calls. They apply beside the routes, whichever of
+                  those matches.
+                maxItems: 4
               sampling:
                 type: object
                 properties:
@@ -179,7 +197,34 @@ spec:
                   slowerThan:
                     type: string
                     maxLength: 32
-                    description: Keeps every turn in which one call takes longer than this, such as 30s.
+                    description: "Keeps every turn in which one call takes longer than this. Default: 2m."
+                  costlierThanUsd:
+                    type: number
+                    format: double
+                    description: "Keeps every turn that costs more US dollars than this. Default: 1."
+                  repeatedToolCalls:
+                    type: integer
+                    format: uint32
+                    minimum: 2
+                    description: "Keeps every turn that asks this often for one tool with the same arguments. Default: 3."
+                    maximum: 64
+                  ignore:
+                    type: array
+                    items:
+                      type: string
+                      enum:
+                      - slow
+                      - costly
+                      - aborted
+                      - loop
+                      - unparseable
+                      - refused
+                      - truncated
+                      - tool_failure
+                      - timeout
+                      - error
+                    description: "Anomalies that do not keep a turn. Default: none."
+                    maxItems: 16
                   hold:
                     type: string
                     maxLength: 32

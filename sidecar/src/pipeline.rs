@@ -11,6 +11,7 @@ mod meter;
 mod queue;
 mod rules;
 mod seen;
+mod signs;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -97,6 +98,7 @@ pub(crate) fn http_call<'a>(head: &'a RequestHead, resolved_path: &'a str) -> Ca
         server: Some((&head.host, head.port)),
         method: Some(head.method.as_str()),
         path: Some(resolved_path),
+        headers: Some(&head.headers),
         ..Call::default()
     }
 }

@@ -10,10 +10,10 @@ use tracekeep_redact::Redactor;
 use crate::keep::is_sampled;
 use crate::manifest::title;
 use crate::problem::suggest;
-use crate::spec::{Percent, Redaction, Retention};
+use crate::spec::{Percent, Redaction, Retention, Sampling};
 use crate::{
     BUILT_IN_SCHEMAS, Call, Content, Field, KIND, KeepReason, Labels, Location, Period, PriceList, Problem,
-    RedactionSchema, RedactionSchemaSpec, Risk, Route, TokenPrices, TracePolicySpec,
+    RedactionSchema, RedactionSchemaSpec, Risk, Route, Signs, TokenPrices, TracePolicySpec,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -211,7 +211,9 @@ impl EffectivePolicy {
 
     /// Whether a route makes this plain HTTP call, which is no model call, a traced tool call.
     pub fn traces_http(&self, call: &Call<'_>) -> bool {
-        self.routes().any(|route| route.matcher.matches(call))
+        // A preset's rule for any host would also trace, say, the PUT that fetches a cloud's metadata token.
+        let presets = self.presets().flatten().filter(|route| !route.matcher.hosts.is_empty());
+        self.specs().flat_map(|spec| &spec.routes).chain(presets).any(|route| route.matcher.matches(call))
     }
 
     /// Whether some tool's arguments and results must be taken out of the messages that repeat them.
@@ -221,7 +223,8 @@ impl EffectivePolicy {
 
     pub fn treatment(&self, call: &Call<'_>) -> Treatment {
         let matched: Vec<_> = self.policies.iter().map(|policy| (policy, policy.route(call))).collect();
-        let routes = || matched.iter().filter_map(|(_, route)| *route);
+        let preset = self.presets().flatten().find(|route| route.matcher.matches(call));
+        let routes = || matched.iter().filter_map(|(_, route)| *route).chain(preset);
         // Within a policy the route's value comes before the policy's own.
         let lifetime = |tier: fn(&Retention) -> Option<Period>| {
             narrowest(matched.iter().map(|(policy, route)| {
@@ -248,25 +251,17 @@ impl EffectivePolicy {
         }
     }
 
-    /// The strongest reason that one call gives to keep its turn. `anomaly` is what went wrong in it.
-    pub fn verdict(
-        &self,
-        treatment: &Treatment,
-        trace_id: &[u8; 16],
-        anomaly: Option<KeepReason>,
-        took: Duration,
-    ) -> Option<KeepReason> {
+    /// The strongest reason that one step gives to keep its turn.
+    pub fn verdict(&self, treatment: &Treatment, trace_id: &[u8; 16], signs: &Signs) -> Option<KeepReason> {
         if self.policies.is_empty() {
             return None;
         }
-        let slow = self.specs().filter_map(|spec| spec.sampling.as_ref()?.slower_than).any(|limit| took > limit.0);
+        let anomaly = |spec: &TracePolicySpec| signs.anomaly(spec.sampling.as_ref().unwrap_or(&Sampling::default()));
         let reasons = [
             treatment.high_risk.then_some(KeepReason::HighRisk),
-            anomaly,
-            slow.then_some(KeepReason::Slow),
             is_sampled(trace_id, treatment.percent).then_some(KeepReason::Sampled),
         ];
-        reasons.into_iter().flatten().max()
+        reasons.into_iter().chain(self.specs().map(anomaly)).flatten().max()
     }
 
     fn specs(&self) -> impl Iterator<Item = &TracePolicySpec> {
@@ -274,7 +269,11 @@ impl EffectivePolicy {
     }
 
     fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.specs().flat_map(|spec| &spec.routes)
+        self.specs().flat_map(|spec| &spec.routes).chain(self.presets().flatten())
+    }
+
+    fn presets(&self) -> impl Iterator<Item = &[Route]> {
+        self.specs().flat_map(|spec| &spec.high_risk).map(|preset| -> &[Route] { preset.routes() })
     }
 
     fn narrowest<T: PartialOrd>(&self, setting: impl Fn(&Policy) -> Option<T>) -> Option<T> {

@@ -1,16 +1,64 @@
 //! Why a turn keeps its text.
 
-/// Ordered from the weakest reason to the strongest; a turn records its strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::Sampling;
+
+const DEFAULT_SLOWER_THAN: Duration = Duration::from_secs(120);
+const DEFAULT_COSTLIER_THAN_USD: f64 = 1.0;
+const DEFAULT_REPEATED_TOOL_CALLS: u32 = 3;
+
+// From the weakest reason to the strongest; a turn records its strongest. A policy can name only the anomalies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum KeepReason {
+    #[serde(skip)]
     Sampled,
     Slow,
+    Costly,
     Aborted,
+    Loop,
+    Unparseable,
     Refused,
     Truncated,
+    ToolFailure,
     Timeout,
     Error,
+    #[serde(skip)]
     HighRisk,
+}
+
+/// What one step, and its turn so far, show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signs {
+    /// How the step fell short, by its outcome.
+    pub shortfall: Option<KeepReason>,
+    /// Whether structured output or a tool's arguments failed to parse.
+    pub unparseable: bool,
+    pub took: Duration,
+    pub turn_cost_usd: f64,
+    /// The most times that the turn has asked for one tool with the same arguments.
+    pub tool_repeats: u32,
+}
+
+impl Signs {
+    /// The strongest anomaly under one policy's settings.
+    pub(crate) fn anomaly(&self, sampling: &Sampling) -> Option<KeepReason> {
+        let slower_than = sampling.slower_than.map_or(DEFAULT_SLOWER_THAN, |limit| limit.0);
+        let costlier_than = sampling.costlier_than_usd.map_or(DEFAULT_COSTLIER_THAN_USD, |limit| limit.0);
+        let repeats = sampling.repeated_tool_calls.unwrap_or(DEFAULT_REPEATED_TOOL_CALLS);
+        let anomalies = [
+            self.shortfall,
+            self.unparseable.then_some(KeepReason::Unparseable),
+            (self.tool_repeats >= repeats).then_some(KeepReason::Loop),
+            (self.turn_cost_usd > costlier_than).then_some(KeepReason::Costly),
+            (self.took > slower_than).then_some(KeepReason::Slow),
+        ];
+        anomalies.into_iter().flatten().filter(|anomaly| !sampling.ignore.contains(anomaly)).max()
+    }
 }
 
 impl KeepReason {
@@ -18,7 +66,11 @@ impl KeepReason {
         match self {
             Self::Sampled => "sampled",
             Self::Slow => "slow",
+            Self::Costly => "costly",
             Self::Aborted => "aborted",
+            Self::Loop => "loop",
+            Self::Unparseable => "unparseable",
+            Self::ToolFailure => "tool_failure",
             Self::Refused => "refused",
             Self::Truncated => "truncated",
             Self::Timeout => "timeout",

@@ -7,6 +7,7 @@ mod effective;
 mod glob;
 mod keep;
 mod manifest;
+mod preset;
 mod prices;
 mod problem;
 mod redaction;
@@ -19,7 +20,7 @@ mod status;
 pub use context::{Field, Location};
 pub use duration::Period;
 pub use effective::{EffectivePolicy, Policy, Treatment};
-pub use keep::KeepReason;
+pub use keep::{KeepReason, Signs};
 pub use manifest::{
     API_VERSION, ClusterWide, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, SCHEMA_KIND, VERSION,
     check_manifest, check_policy, missing_schemas, read_manifests, schema_of,

@@ -251,14 +251,17 @@ fn policy_faults(spec: &TracePolicySpec) -> Vec<Problem> {
                 .push(Problem::at(format!("spec.routes[{index}].name"), "an earlier route has this name; rename one"));
         }
         if route.matcher == Default::default() {
-            let fix =
-                "matches nothing in particular; give hosts, methods, paths, models or tools (`hosts: [\"*\"]` for all)";
+            let fix = "matches nothing in particular; give hosts, methods, paths, headers, models or tools (`hosts: [\"*\"]` for all)";
             problems.push(Problem::at(format!("spec.routes[{index}].match"), fix));
         }
     }
     for (index, requirement) in spec.selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
         let field = format!("spec.selector.matchExpressions[{index}].values");
         problems.extend(requirement.fault().map(|fault| Problem::at(field, fault)));
+    }
+    if spec.sampling.iter().filter_map(|sampling| sampling.repeated_tool_calls).any(|count| !(2..=64).contains(&count))
+    {
+        problems.push(Problem::at("spec.sampling.repeatedToolCalls", "write a number from 2 to 64"));
     }
     for field in spec.context.iter().flat_map(|context| context.leaks()) {
         problems.push(Problem::at(

@@ -1,5 +1,8 @@
 //! Routes: named kinds of call.
 
+use std::collections::BTreeMap;
+
+use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +47,9 @@ pub struct Match {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub paths: Vec<PathGlob>,
+    /// Request headers, each with a glob for its value: {x-action: "refund*"}. All must match.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<HeaderName, NameGlob>,
     /// Globs for the requested model: text-embedding-*.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
@@ -78,12 +84,27 @@ pub struct Method(
     #[schemars(extend("enum" = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"]))] String,
 );
 
+/// In lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct HeaderName(String);
+
+impl TryFrom<String> for HeaderName {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        let name = written.parse::<http::HeaderName>().map(|name| Self(name.to_string()));
+        name.map_err(|_| format!("`{written}` is no header's name; write it like x-action"))
+    }
+}
+
 /// What routes can see of one call. A tool that runs inside the agent has only a name.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Call<'a> {
     pub server: Option<(&'a str, u16)>,
     pub method: Option<&'a str>,
     pub path: Option<&'a str>,
+    pub headers: Option<&'a HeaderMap>,
     pub model: Option<&'a str>,
     pub tool: Option<&'a str>,
 }
@@ -95,6 +116,10 @@ impl Match {
             && admits(&self.methods, call.method, |Method(listed), method| listed.eq_ignore_ascii_case(method))
             && admits(&self.hosts, call.server, |glob, (host, port)| glob.matches(host, port))
             && admits(&self.paths, call.path, PathGlob::matches)
+            && self.headers.iter().all(|(HeaderName(name), glob)| {
+                let mut values = call.headers.into_iter().flat_map(|headers| headers.get_all(name));
+                values.any(|value| glob.matches(&String::from_utf8_lossy(value.as_bytes())))
+            })
     }
 
     pub(crate) fn names_host(&self, host: &str, port: u16) -> bool {

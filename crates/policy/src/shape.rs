@@ -15,7 +15,7 @@ pub(crate) fn tidy(value: &mut Value, schema: &Value, path: &str, problems: &mut
         (Some("string"), Value::Array(_) | Value::Object(_)) => {
             Some(format!("expected one value, found {}", describe(value)))
         }
-        (Some("number" | "boolean"), Value::String(text)) => {
+        (Some("number" | "integer" | "boolean"), Value::String(text)) => {
             match serde_json::from_str(text.to_lowercase().trim_matches([' ', '%', '$'])) {
                 Ok(plain) => *value = plain,
                 Err(_) => problems.push(Problem::at(path, format!("`{text}` is not a {}", scalar_hint(schema)))),

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::{Period, Route, Selector};
+use crate::preset::Preset;
+use crate::prices::Dollars;
+use crate::{KeepReason, Period, Route, Selector};
 
 /// How the calls of the selected agent pods are traced, sampled, redacted and retained.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +21,10 @@ pub struct TracePolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub routes: Vec<Route>,
+    /// Ready-made sets of high-risk calls. They apply beside the routes, whichever of those matches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4))]
+    pub high_risk: Vec<Preset>,
     /// Which turns keep their text. Every call is counted whatever this says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
@@ -43,9 +49,20 @@ pub struct Sampling {
     /// The share of ordinary turns that keep their text, from 0 to 100. Default: 5.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub percent: Option<Percent>,
-    /// Keeps every turn in which one call takes longer than this, such as 30s.
+    /// Keeps every turn in which one call takes longer than this. Default: 2m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slower_than: Option<Period>,
+    /// Keeps every turn that costs more US dollars than this. Default: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub costlier_than_usd: Option<Dollars>,
+    /// Keeps every turn that asks this often for one tool with the same arguments. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 64))]
+    pub repeated_tool_calls: Option<u32>,
+    /// Anomalies that do not keep a turn. Default: none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub ignore: Vec<KeepReason>,
     /// How long the text of an idle turn stays in the sidecar's memory, in case a later call makes
     /// the turn worth keeping. Default: 15m.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, Call, EffectivePolicy, KIND, KeepReason, Labels, Policy, check_policy};
+use tracekeep_policy::{API_VERSION, Call, EffectivePolicy, KIND, KeepReason, Labels, Policy, Signs, check_policy};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -59,7 +59,10 @@ fn with_no_policy_nothing_is_kept() {
     let effective = EffectivePolicy::default();
     let treatment = effective.treatment(&Call::default());
     assert!(!treatment.content);
-    assert_eq!(effective.verdict(&treatment, &[0; 16], Some(KeepReason::Error), DAY), None);
+    assert_eq!(
+        effective.verdict(&treatment, &[0; 16], &Signs { shortfall: Some(KeepReason::Error), ..Signs::default() }),
+        None
+    );
 }
 
 #[test]
@@ -78,7 +81,8 @@ fn the_sampled_share_is_the_percent() {
     for (percent, expected) in [(0, 0..=0), (2, 850..=1_150), (100, 50_000..=50_000)] {
         let effective = merged(&[json!({"sampling": {"percent": percent}})]);
         let treatment = effective.treatment(&Call::default());
-        let verdicts = (0..50_000).map(|_| effective.verdict(&treatment, &random.u128(..).to_be_bytes(), None, DAY));
+        let verdicts =
+            (0..50_000).map(|_| effective.verdict(&treatment, &random.u128(..).to_be_bytes(), &Signs::default()));
         assert!(expected.contains(&verdicts.flatten().count()));
     }
 }
@@ -108,9 +112,71 @@ fn order_never_matters_and_strict_settings_always_apply() {
             .collect();
         let before = EffectivePolicy::new(policies.clone(), vec![], vec![]);
         random.shuffle(&mut policies);
-        let after: EffectivePolicy = serde_json::from_value(json!({"policies": policies, "price_lists": [], "schemas": []})).unwrap();
+        let after: EffectivePolicy =
+            serde_json::from_value(json!({"policies": policies, "price_lists": [], "schemas": []})).unwrap();
         assert_eq!((before.hash(), before.treatment(&call)), (after.hash(), after.treatment(&call)));
         assert_eq!(after.treatment(&call).high_risk, alone.iter().any(|treatment| treatment.high_risk));
         assert_eq!(after.treatment(&call).content, alone.iter().all(|treatment| treatment.content));
     }
+}
+
+#[test]
+fn an_anomaly_counts_unless_every_policy_lets_it_pass() {
+    let verdict = |samplings: &[Value], signs: Signs| {
+        let effective = merged(&samplings.iter().map(|sampling| json!({"sampling": sampling})).collect::<Vec<_>>());
+        effective.verdict(&effective.treatment(&Call::default()), &[0xff; 16], &signs).map(KeepReason::name)
+    };
+    let calm = Signs { took: Duration::from_secs(120), turn_cost_usd: 1.0, tool_repeats: 2, ..Signs::default() };
+    assert_eq!(verdict(&[json!({})], calm), None);
+    for (signs, reason, lenient) in [
+        (Signs { took: DAY, ..calm }, "slow", json!({"slowerThan": "2d"})),
+        (Signs { turn_cost_usd: 1.5, ..calm }, "costly", json!({"costlierThanUsd": "$2"})),
+        (Signs { tool_repeats: 3, ..calm }, "loop", json!({"repeatedToolCalls": "4"})),
+        (Signs { unparseable: true, ..calm }, "unparseable", json!({"ignore": "Unparseable"})),
+        (
+            Signs { shortfall: Some(KeepReason::ToolFailure), ..calm },
+            "tool_failure",
+            json!({"ignore": ["toolFailure"]}),
+        ),
+    ] {
+        assert_eq!(verdict(&[json!({}), lenient.clone()], signs), Some(reason));
+        assert_eq!(verdict(&[lenient], signs), None);
+    }
+}
+
+#[test]
+fn a_route_can_match_by_header() {
+    let effective = merged(&[json!({"routes": [{"name": "r", "match": {"headers": {"X-Action": "refund*"}}}]})]);
+    let matches = |values: &[&'static str]| {
+        let headers = values.iter().map(|value| ("x-action".parse().unwrap(), value.parse().unwrap())).collect();
+        effective.treatment(&Call { headers: Some(&headers), ..Call::default() }).route.is_some()
+    };
+    assert!(matches(&["read", "Refund-all"]) && !matches(&["read"]) && !matches(&[]));
+}
+
+#[test]
+fn presets_cover_their_calls_whatever_route_comes_first() {
+    let tool = |name| Call { tool: Some(name), ..Call::default() };
+    let patch = Call { method: Some("PATCH"), ..post("crm.test", "/leads/1") };
+    for (preset, risky) in [
+        ("payments", [post("api.stripe.com", "/v1/charges"), tool("issue_refund"), tool("chargeCard")]),
+        (
+            "permissions",
+            [post("a.test", "/v1/users/7/roles"), post("a.test", "/v1/projects/p:setIamPolicy"), tool("grant_access")],
+        ),
+        ("writes", [patch, tool("delete_row"), tool("github.create_issue")]),
+        ("messages", [post("slack.com", "/api/chat.postMessage"), tool("send_email"), tool("slack_post_message")]),
+    ] {
+        let effective = merged(&[json!({"highRisk": preset, "routes": [{"name": "all", "match": {"hosts": "*"}}]})]);
+        for call in risky {
+            let treatment = effective.treatment(&call);
+            assert!(treatment.high_risk && treatment.route.unwrap().ends_with(&format!("preset:{preset}")), "{call:?}");
+        }
+        for call in [post("api.openai.com", "/v1/chat/completions"), tool("get_weather"), tool("transfer_to_billing")] {
+            assert!(!effective.treatment(&call).high_risk, "{preset}: {call:?}");
+        }
+    }
+    let alone = merged(&[json!({"highRisk": ["Payments", "Writes"]})]);
+    assert!(alone.names_host("api.stripe.com", 443) && alone.traces_http(&post("api.stripe.com", "/v1/charges")));
+    assert!(!alone.traces_http(&patch));
 }

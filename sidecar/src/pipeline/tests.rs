@@ -1,5 +1,7 @@
 //! The rules for turns that depend on time and memory, with a made-up clock.
 
+mod sampling;
+
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -47,8 +49,12 @@ struct Rig {
 
 impl Rig {
     fn new(hold_bytes: usize) -> Self {
+        Self::sampling(hold_bytes, 0)
+    }
+
+    fn sampling(hold_bytes: usize, percent: u8) -> Self {
         let payments = json!({"name": "payments", "match": {"paths": ["/pay"]}, "risk": "High"});
-        let spec = json!({"routes": [payments], "sampling": {"percent": 0, "slowerThan": "60s", "hold": "15m"}});
+        let spec = json!({"routes": [payments], "sampling": {"percent": percent, "slowerThan": "60s", "hold": "15m"}});
         let policy = check_policy(
             &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
         );

@@ -250,6 +250,7 @@ impl<S: Sink> Tracer<S> {
         let answering_since = first_chunk.map(|wait| started + wait).filter(|_| asked.stream && !given);
         let suspect = answering_since.is_some_and(|since| self.last_stray_risk >= Some(since));
         for tool in &awaited {
+            turn.watch.note_tool(tool);
             turn.keep(
                 (tool.treatment.high_risk || suspect).then_some(KeepReason::HighRisk),
                 &tool.treatment,

@@ -15,6 +15,7 @@ use super::links::Place;
 use super::meter::{Charge, Meter};
 use super::rules::Rules;
 use super::seen::{Print, Seen, Sighting};
+use super::signs::Watch;
 use super::sink::{KeptText, Sink};
 use super::tools::{AwaitedTool, Observed};
 use crate::metrics::Metrics;
@@ -82,6 +83,7 @@ pub(super) struct Turn {
     pub(super) last_active: SystemTime,
     pub(super) open_calls: u32,
     pub(super) awaited: Vec<AwaitedTool>,
+    pub(super) watch: Watch,
     labels: Labels,
     kept: Option<KeepReason>,
     /// The longest that any step asks for.
@@ -111,6 +113,7 @@ impl Turn {
             last_active: started,
             open_calls: 0,
             awaited: Vec::new(),
+            watch: Watch::default(),
             labels: Labels::default(),
             kept: None,
             lifetime: Duration::ZERO,
@@ -145,15 +148,13 @@ impl Turn {
             conversation.tokens.update(|tokens| tokens + input + output);
             attributes.add_some(attr::CONVERSATION_TOKENS, answered.map(|_| conversation.tokens.get()));
         }
+        self.watch.note_cost(spent);
         let Some(summary) = &mut self.summary else { return };
+        let cost = spent.and_then(|spent| Some(spent.cost.as_ref()?.amount));
         summary.calls += 1;
         summary.input_tokens += input;
         summary.output_tokens += output;
-        summary.cost = spent
-            .and_then(|spent| Some(spent.cost.as_ref()?.amount))
-            .into_iter()
-            .chain(summary.cost)
-            .reduce(|a, b| a + b);
+        summary.cost = cost.into_iter().chain(summary.cost).reduce(|a, b| a + b);
         (summary.context_tokens, summary.outcome) =
             (context_tokens.or(summary.context_tokens), answered.or(summary.outcome));
     }
@@ -161,9 +162,7 @@ impl Turn {
     /// Sends the step's facts at once, and its text if the turn is kept. `votes` is whether the step
     /// can itself be the reason.
     pub(super) fn add(&mut self, mut step: Step, votes: bool, context: &mut Context<impl Sink>) {
-        let took = step.end.duration_since(step.start).unwrap_or_default();
-        let verdict =
-            step.rules.policy.verdict(&step.treatment, &self.place.trace_id, step.outcome.and_then(anomaly), took);
+        let verdict = step.rules.policy.verdict(&step.treatment, &self.place.trace_id, &self.watch.signs(&step));
         self.keep(verdict.filter(|_| votes), &step.treatment, context);
         self.describe(&mut step, context);
         let Step {
@@ -379,16 +378,5 @@ impl HeldStep {
         if let Some((span, _)) = self.span.take() {
             sink.decided(&span, None);
         }
-    }
-}
-
-fn anomaly(outcome: Outcome) -> Option<KeepReason> {
-    match outcome {
-        Outcome::Ok | Outcome::ToolCall => None,
-        Outcome::Truncated => Some(KeepReason::Truncated),
-        Outcome::Refused => Some(KeepReason::Refused),
-        Outcome::Error => Some(KeepReason::Error),
-        Outcome::Timeout => Some(KeepReason::Timeout),
-        Outcome::Aborted => Some(KeepReason::Aborted),
     }
 }

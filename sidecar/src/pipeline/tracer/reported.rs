@@ -224,6 +224,7 @@ impl<S: Sink> Tracer<S> {
         let labels = Labels::new(rules, |field| reported.user.clone().filter(|_| field == Field::User));
 
         let turn = self.turns.enter(place, false, rules, end, &self.context);
+        turn.watch.note_cost(spent.as_ref());
         let (kind, outcome, rules) = (SpanKind::Internal, Some(outcome), rules.clone());
         turn.add(
             Step { id, parent, name, kind, start, end, outcome, attributes, labels, print, content, treatment, rules },

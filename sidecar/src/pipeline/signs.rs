@@ -1,0 +1,56 @@
+//! Watches a turn's steps for what may make it an anomaly.
+
+use std::collections::VecDeque;
+
+use tracekeep_genai::{Operation, Outcome, Spent, Usd, Value, attr};
+use tracekeep_policy::{KeepReason, Signs};
+
+use super::documents::digest;
+use super::tools::AwaitedTool;
+use super::turn::Step;
+
+/// A loop is looked for among this many of the latest tool calls.
+const REMEMBERED_TOOL_CALLS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    cost: Usd,
+    tool_calls: VecDeque<u64>,
+    tool_repeats: u32,
+}
+
+impl Watch {
+    pub(super) fn note_cost(&mut self, spent: Option<&Spent>) {
+        self.cost = self.cost + spent.and_then(|spent| spent.cost.as_ref()).map_or(Usd::default(), |cost| cost.amount);
+    }
+
+    pub(super) fn note_tool(&mut self, tool: &AwaitedTool) {
+        let call = digest((&tool.name, tool.arguments.digest)) as u64;
+        self.tool_calls.truncate(REMEMBERED_TOOL_CALLS - 1);
+        self.tool_calls.push_front(call);
+        let repeats = self.tool_calls.iter().filter(|&&earlier| earlier == call).count();
+        self.tool_repeats = self.tool_repeats.max(repeats as u32);
+    }
+
+    pub(super) fn signs(&self, step: &Step) -> Signs {
+        let has = |name: &str, value: Value| step.attributes.get(name) == Some(&value);
+        let shortfall = |outcome| match outcome {
+            Outcome::Ok | Outcome::ToolCall => None,
+            Outcome::Truncated => Some(KeepReason::Truncated),
+            Outcome::Refused => Some(KeepReason::Refused),
+            Outcome::Error if has(attr::OPERATION, Operation::ExecuteTool.name().into()) => {
+                Some(KeepReason::ToolFailure)
+            }
+            Outcome::Error => Some(KeepReason::Error),
+            Outcome::Timeout => Some(KeepReason::Timeout),
+            Outcome::Aborted => Some(KeepReason::Aborted),
+        };
+        Signs {
+            shortfall: step.outcome.and_then(shortfall),
+            unparseable: has(attr::OUTPUT_PARSED, false.into()) || has(attr::ARGUMENTS_PARSED, false.into()),
+            took: step.end.duration_since(step.start).unwrap_or_default(),
+            turn_cost_usd: self.cost.dollars(),
+            tool_repeats: self.tool_repeats,
+        }
+    }
+}
