@@ -47,6 +47,7 @@ CREATE TABLE IF NOT EXISTS kept_span_rows (
     revision UInt32,
     keep_reason LowCardinality(String),
     content Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
+    findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
     received_at DateTime('UTC') DEFAULT now() CODEC(ZSTD),
     expires_at DateTime('UTC') CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(revision)

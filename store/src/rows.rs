@@ -60,6 +60,7 @@ pub(crate) struct KeptSpanRow {
     revision: u32,
     keep_reason: String,
     content: Vec<(String, Vec<String>)>,
+    findings: Vec<(String, u32)>,
     expires_at: u32,
 }
 
@@ -223,6 +224,7 @@ impl KeptSpanRow {
             span_id: id("span id", &content.span_id, 8)?,
             revision: content.revision,
             content: references.collect(),
+            findings: content.findings.into_iter().collect(),
             keep_reason: content.keep_reason,
             expires_at: content.expires_at.min(content.messages_expire_at),
         })

@@ -55,6 +55,7 @@ async fn a_sidecar_applies_the_schema_in_its_file_and_does_not_start_without_it(
     let tool = finished.spans.iter().find(|span| span["gen_ai.tool.name"] == "charge_card").unwrap();
     let arguments = &tool["gen_ai.tool.call.arguments"];
     assert_eq!([&arguments["order"], &arguments["card"]], ["[ORDER]", "[CARD:1111]"]);
+    assert_eq!([&tool["tracekeep.findings.card"], &tool["tracekeep.findings.order"]], [1, 2]);
     let token = arguments["email"].as_str().filter(|token| token.starts_with("[EMAIL:k0-")).unwrap();
     assert!(finished.calls()[0].mentions(&format!("receipt to {token}")));
 }

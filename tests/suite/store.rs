@@ -122,6 +122,18 @@ async fn each_message_is_sent_and_stored_once() {
 }
 
 #[tokio::test]
+async fn an_auditor_can_ask_which_agents_send_cards_to_which_provider() {
+    let (upstream, store) = (Upstream::standin(), Store::start().await);
+    let sidecar = sidecar(&upstream, &store, &keep_all()).await;
+    turn(&sidecar.client(), &mut payment("A-1")).await;
+    turn(&sidecar.client(), &mut question("no card here")).await;
+    sidecar.stop().await;
+    let asked = "SELECT provider, count() FROM spans JOIN kept_spans USING (trace_id, span_id)
+        WHERE findings['card'] > 0 AND provider != '' GROUP BY provider";
+    assert_eq!(store.row(asked).await, json!(["openai", 2]));
+}
+
+#[tokio::test]
 async fn text_and_facts_expire_separately_and_a_route_can_extend_its_whole_turn() {
     let (upstream, store) = (Upstream::standin(), Store::start().await);
     let mut spec = payments_policy();

@@ -106,6 +106,8 @@ pub const REPORTED_CALL: &str = "tracekeep.reported.call";
 pub const REPEATS: &str = "tracekeep.repeats";
 pub const UNREADABLE: &str = "tracekeep.unreadable";
 pub const KEEP_REASON: &str = "tracekeep.keep.reason";
+/// Followed by a detector's or a rule's name.
+pub const FINDINGS: &str = "tracekeep.findings.";
 pub const ROUTE: &str = "tracekeep.route";
 pub const POLICY_HASH: &str = "tracekeep.policy.hash";
 pub const CONVERSATION_ID: &str = "tracekeep.conversation.id";

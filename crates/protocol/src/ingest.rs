@@ -95,6 +95,9 @@ pub struct Content {
     pub messages_expire_at: u32,
     #[prost(message, repeated, tag = "7")]
     pub references: Vec<Reference>,
+    /// How many values of each type were replaced.
+    #[prost(map = "string, uint32", tag = "8")]
+    pub findings: HashMap<String, u32>,
 }
 
 /// The messages that make up one attribute.

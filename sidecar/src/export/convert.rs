@@ -53,6 +53,8 @@ pub(super) fn add_text(span: &mut otlp::Span, text: &KeptText, json_strings: boo
             (_, value) => span.attributes.push(pair(slot.attribute(), structured(value, depth))),
         }
     }
+    let finding = |(name, count): (&str, u32)| pair([attr::FINDINGS, name].concat(), Some(Any::IntValue(count.into())));
+    span.attributes.extend(text.findings().into_iter().map(finding));
     span.attributes.push(label(attr::KEEP_REASON, text.reason.name()));
 }
 

@@ -121,6 +121,7 @@ impl Sink for Outbox {
             expires_at,
             messages_expire_at: expires_at.checked_next_multiple_of(grain(text.lifetime)).unwrap_or(expires_at),
             references: references.collect(),
+            findings: text.findings().into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
         };
         let batch = Batch { contents: vec![content], messages: messages.collect(), ..Batch::default() };
         store.append(class, &batch);

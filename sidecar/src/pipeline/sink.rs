@@ -1,5 +1,6 @@
 //! What leaves the pipeline. Every type here can be made only from redacted values.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use tracekeep_genai::{Document, Slot, Span, SpanId, TraceId};
 use tracekeep_policy::KeepReason;
 use tracekeep_protocol::ingest::{MessageId, message_id};
-use tracekeep_redact::Redacted;
+use tracekeep_redact::{Counts, Redacted};
 
 pub(crate) trait Sink {
     /// A span, as soon as it ends.
@@ -36,6 +37,15 @@ pub(crate) struct KeptText {
 }
 
 impl KeptText {
+    /// How many values of each type were replaced in all of it.
+    pub(crate) fn findings(&self) -> BTreeMap<&str, u32> {
+        let mut totals = BTreeMap::new();
+        for (name, count) in self.documents.iter().flat_map(|(_, document)| document.findings.iter()) {
+            *totals.entry(name).or_default() += count;
+        }
+        totals
+    }
+
     pub(crate) fn by_slot(&self) -> impl Iterator<Item = (Slot, impl Iterator<Item = &Scanned>)> {
         let slots = self.documents.chunk_by(|a, b| a.0 == b.0);
         slots.map(|documents| (documents[0].0, documents.iter().map(|(_, document)| &**document)))
@@ -47,12 +57,13 @@ impl KeptText {
 pub(crate) struct Scanned {
     id: MessageId,
     json: Bytes,
+    findings: Counts,
 }
 
 impl Scanned {
     pub(super) fn new(document: &Redacted<Document>) -> Self {
         let json = serde_json::to_vec(&**document).expect("a document has only string keys");
-        Self { id: message_id(&json), json: json.into_boxed_slice().into() }
+        Self { id: message_id(&json), json: json.into_boxed_slice().into(), findings: document.counts().clone() }
     }
 
     pub(crate) fn id(&self) -> &MessageId {

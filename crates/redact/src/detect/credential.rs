@@ -64,7 +64,9 @@ fn bare_value(text: &str, link: Range<usize>) -> Option<Range<usize>> {
 
 fn looks_secret(key: &str, value: &str, ends_line: bool) -> bool {
     let is_name = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_.-".contains(&byte));
-    let is_code = value.contains(['(', '[', '{', '<']) || value.starts_with(['$', '&', '*', '/', '=', '>', '%']);
+    let is_path = value.contains("::") || value.contains("://");
+    let is_code =
+        is_path || value.contains(['(', '[', '{', '<']) || value.starts_with(['$', '&', '*', '/', '=', '>', '%']);
     let has_digit = value.contains(|c: char| c.is_ascii_digit());
     match (is_code, keys::is_password(key)) {
         (true, _) => false,

@@ -64,7 +64,10 @@ fn extension_length(after: &[u8]) -> usize {
 fn international(number: &Number<'_>) -> bool {
     let decimal = number.separators().eq([b"."]);
     // In `a+12345678` the plus is a sum, but `=+1415…` in a query is a number.
-    let sum = matches!(number.before(), [.., b'0'..=b'9' | b')', b'+']);
+    let sum = match number.before() {
+        [.., outside, b'a'..=b'z', b'+'] => !outside.is_ascii_alphabetic(),
+        before => matches!(before, [.., b'0'..=b'9' | b')', b'+']),
+    };
     let length_fits = match number.digits {
         [b'0', ..] => false,
         [b'1' | b'7', rest @ ..] => rest.len() == 10,
@@ -109,7 +112,7 @@ fn with_trunk_prefix(number: &Number<'_>, bracketed: bool) -> bool {
         [b'0', b'1'..=b'9', rest @ ..] => (8..=10).contains(&rest.len()) || (bracketed && rest.len() >= 6),
         digits => bracketed && (8..=11).contains(&digits.len()) && number.lengths().next() < Some(4),
     };
-    area && rest && dialled && !is_date(number)
+    area && rest && dialled && !is_date(number) && !number.separators().eq([b"."])
 }
 
 fn is_date(number: &Number<'_>) -> bool {
