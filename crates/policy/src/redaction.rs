@@ -137,6 +137,9 @@ impl RuleSpec {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') {
             return Err(Problem::at(".name", "name the rule with letters, digits, dashes and underscores"));
         }
+        if self.action == Some(Action::KeepLastFour) && self.detector.is_some_and(Detector::finds_secrets) {
+            return Err(Problem::at(".action", "no part of a secret may be kept; use Mask, Hash or Drop"));
+        }
         let matcher = matcher.map_err(|error| Problem::at(field, error.to_string()))?;
         Ok(Rule { name: name.to_owned(), matcher, action: self.action.unwrap_or_default() })
     }

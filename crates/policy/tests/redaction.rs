@@ -33,6 +33,13 @@ fn the_built_in_schemas_pass_their_own_examples() {
     }
     let redactor = effective(&policy("PCI, gdpr, hipaa, pipl")).redactor(|_| String::new());
     assert_eq!(*redactor.redact("card[cvc]=123&a=1".to_owned()), "card[cvc]=[CARD_SECRET]&a=1");
+    for (text, masked) in [
+        ("address: 1 Elm St, Lyon\nsum: 2", "address: [ADDRESS]\nsum: 2"),
+        (r#"Result: {"address": {"a": ["x"], "b": 1}, "n": 1}"#, r#"Result: {"address": [ADDRESS], "n": 1}"#),
+        (r#"{"address": {"type": "object", "line": "x"}}"#, r#"{"address":"[ADDRESS]"}"#),
+    ] {
+        assert_eq!(*redactor.redact(text.to_owned()), masked);
+    }
     let tool = json!({"name": "ship", "parameters": {"properties": {"address": {"type": "string"}}}});
     assert_eq!(*redactor.redact(tool.clone()), tool);
 }
@@ -47,7 +54,11 @@ fn a_value_has_one_token_however_it_is_spelled() {
 #[test]
 fn the_last_four_are_kept_only_of_a_long_value() {
     let spec = "{rules: [{name: account, keys: account, action: keep_last_four}]}";
-    assert_eq!(redact(&[spec], "account: 12-3456-78, account=12345"), "account: [ACCOUNT:5678], account=[ACCOUNT]");
+    assert_eq!(
+        redact(&[spec], "my account: 12-3456-78, account=12345"),
+        "my account: [ACCOUNT:5678], account=[ACCOUNT]"
+    );
+    assert_eq!(redact(&[spec], json!({"account": "of 078-05-1120"})), json!({"account": "[SSN]"}));
 }
 
 #[test]
@@ -100,6 +111,8 @@ fn a_faulty_schema_is_refused_with_the_field_and_the_fix() {
         ("{rules: [{name: a, pattern: '(a'}]}", "spec.rules[0].pattern: unclosed group"),
         ("{rules: [{name: a, pattern: 'a*'}]}", "spec.rules[0].pattern: it matches the empty text"),
         ("{rules: [{name: a, pattern: '\\w{999}{999}'}]}", "spec.rules[0].pattern: Compiled regex exceeds size limit"),
+        ("{rules: [{name: a, pattern: 单：1}]}", "spec.rules[0].pattern: text is matched with `:` in place of `：`"),
+        ("{rules: [{detector: jwt, action: KeepLastFour}]}", "spec.rules[0].action: no part of a secret"),
         ("{rules: [{pattern: a}]}", "spec.rules[0].name: name the rule"),
         ("{rules: [{name: a, pattern: a, keys: b}]}", "spec.rules[0]: give exactly one of"),
         ("{rules: [{detector: emial}]}", "spec.rules[0].detector: `emial` is not allowed here; did you mean `email`?"),

@@ -59,7 +59,7 @@ pub struct Finding<'a> {
     /// Its detector's or its rule's.
     pub name: &'a str,
     pub range: Range<usize>,
-    /// `None` where no schema says: then it is masked, and any schema's choice for the same text wins.
+    /// `None` where no schema says: then it is masked, unless a rule that shows none of it covers it too.
     pub(crate) action: Option<Action>,
 }
 
@@ -67,7 +67,8 @@ impl Finding<'_> {
     /// Takes in an overlapping finding that starts no earlier.
     pub(crate) fn absorb(&mut self, other: &Self) {
         self.range.end = self.range.end.max(other.range.end);
-        if other.action > self.action {
+        let rank = |action: Option<Action>| (action != Some(Action::KeepLastFour), action);
+        if rank(other.action) > rank(self.action) {
             (self.name, self.action) = (other.name, other.action);
         }
     }

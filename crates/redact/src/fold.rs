@@ -1,5 +1,5 @@
 //! Undoes the spellings that would hide an identifier from the detectors: JSON escapes,
-//! percent-encoding, full-width forms and typographic spaces and dashes.
+//! percent-encoding, full-width forms, typographic punctuation and colour codes.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -48,16 +48,31 @@ impl<'a> Folded<'a> {
 
 /// The non-ASCII bytes lead the UTF-8 forms of the characters that [`narrow`] changes.
 fn may_start_spelling(byte: u8) -> bool {
-    (byte == b'\\') | (byte == b'%') | (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)
+    (byte == b'\\')
+        | (byte == b'%')
+        | (byte == 0x1B)
+        | (byte == 0xE3)
+        | (byte == 0xC2)
+        | (byte == 0xE2)
+        | (byte == 0xEF)
 }
 
 /// The character that `text` starts by spelling, and the length of that spelling.
 fn plain_char(text: &str) -> Option<(char, usize)> {
     match text.chars().next()? {
-        '\\' => unescape(text),
+        '\\' => colour_code(text).or_else(|| unescape(text)),
+        '\u{1B}' => colour_code(text),
         '%' => percent_decode(text),
         wide => Some((narrow(wide)?, wide.len_utf8())),
     }
+}
+
+/// A terminal's `ESC[32m`, whose last letter would otherwise join the word after it.
+fn colour_code(text: &str) -> Option<(char, usize)> {
+    let escape = text.trim_start_matches('\\');
+    let code = ["\u{1B}[", "u001b[", "u001B["].iter().find_map(|start| escape.strip_prefix(start))?;
+    let rest = code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m')?;
+    Some((' ', text.len() - rest.len()))
 }
 
 /// JSON inside a string doubles its backslashes at each level, so a whole run is one escape.
@@ -92,10 +107,11 @@ fn hex(digits: Option<&str>) -> Option<u32> {
     digits?.chars().try_fold(0, |code, digit| Some(code * 16 + digit.to_digit(16)?))
 }
 
-fn narrow(wide: char) -> Option<char> {
+pub(crate) fn narrow(wide: char) -> Option<char> {
     match wide {
         '\u{FF01}'..='\u{FF5E}' => char::from_u32(u32::from(wide) - 0xFEE0),
-        '\u{A0}' | '\u{2007}'..='\u{200A}' | '\u{202F}' => Some(' '),
+        '\u{A0}' | '\u{2007}'..='\u{200A}' | '\u{202F}' | '\u{3000}' => Some(' '),
+        '\u{201C}' | '\u{201D}' => Some('"'),
         '\u{2010}'..='\u{2013}' | '\u{2212}' => Some('-'),
         _ => None,
     }

@@ -26,45 +26,52 @@ const CREDENTIAL_KEYS: [&str; 2] = ["sig", "headers"];
 /// These are credentials only in a query or a form.
 const CREDENTIAL_PARAMETERS: [&str; 6] = ["key", "code", "auth", "appid", "subscriptionkey", "codeverifier"];
 
-/// In lower case with no separators, so that one covers `card_holder` and `cardHolder`.
+/// In lower case with no separators, so that one covers `card_holder` and `cardHolder`. It is kept
+/// backwards, since its ending tells the most.
 #[derive(Clone, Debug)]
 pub struct Key(Vec<u8>);
 
 impl Key {
-    pub(crate) fn new(written: &str) -> Option<Self> {
-        let letters: Vec<_> = last_word(written).collect();
-        (!letters.is_empty() && !written.contains(['.', '[', ']', '*'])).then_some(Self(letters))
+    /// Of `card[cvc]` or `card.cvc`, only the last part counts.
+    pub(crate) fn of(written: &str) -> Self {
+        let last = written.trim_end_matches(']').bytes().rev().take_while(|byte| !matches!(byte, b'[' | b'.'));
+        let letters = last.filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+        Self(letters.map(|byte| byte.to_ascii_lowercase()).collect())
     }
 
-    /// Chinese has no spaces, so there a key may end a longer run.
-    pub(crate) fn is(&self, key: &str) -> bool {
-        if self.0.is_ascii() { last_word(key).eq(self.0.iter().copied()) } else { ends_with(key, &self.0) }
+    /// One that a schema lists.
+    pub(crate) fn listed(written: &str) -> Option<Self> {
+        Some(Self::of(written)).filter(|key| !key.0.is_empty() && !written.contains(['.', '[', ']', '*']))
     }
-}
 
-/// The last part of `card[cvc]` or `card.cvc`, in lower case and with no separators.
-fn last_word(key: &str) -> impl DoubleEndedIterator<Item = u8> {
-    let last = key.trim_end_matches(']').rsplit(['[', '.']).next().unwrap_or(key);
-    last.bytes().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()).map(|byte| byte.to_ascii_lowercase())
-}
+    /// Chinese has no spaces, so there a listed key may end a longer run.
+    pub(crate) fn covers(&self, key: &Self) -> bool {
+        key.0.starts_with(&self.0) && (key.0.len() == self.0.len() || !self.0.is_ascii())
+    }
 
-fn ends_with(key: &str, ending: &[u8]) -> bool {
-    last_word(key).rev().take(ending.len()).eq(ending.iter().copied().rev())
-}
+    fn ends_with(&self, ending: &str) -> bool {
+        ending.len() <= self.0.len() && ending.bytes().rev().zip(&self.0).all(|(wanted, &byte)| wanted == byte)
+    }
 
-pub(crate) fn is_password(key: &str) -> bool {
-    PASSWORD_ENDINGS.iter().chain(&CHINESE_PASSWORD_ENDINGS).any(|ending| ends_with(key, ending.as_bytes()))
-}
+    fn is_one_of(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| word.len() == self.0.len() && self.ends_with(word))
+    }
 
-pub(crate) fn is_credential(key: &str) -> bool {
-    is_password(key)
-        || CREDENTIAL_ENDINGS.iter().any(|ending| ends_with(key, ending.as_bytes()))
-        || CREDENTIAL_KEYS.iter().any(|listed| last_word(key).eq(listed.bytes()))
+    pub(crate) fn is_password(&self) -> bool {
+        PASSWORD_ENDINGS.iter().chain(&CHINESE_PASSWORD_ENDINGS).any(|ending| self.ends_with(ending))
+    }
+
+    pub(crate) fn is_credential(&self) -> bool {
+        self.is_password()
+            || CREDENTIAL_ENDINGS.iter().any(|ending| self.ends_with(ending))
+            || self.is_one_of(&CREDENTIAL_KEYS)
+    }
 }
 
 /// Whether a parameter of a query or a form holds a credential.
 pub fn is_credential_parameter(name: &str) -> bool {
-    is_credential(name) || CREDENTIAL_PARAMETERS.iter().any(|listed| last_word(name).eq(listed.bytes()))
+    let key = Key::of(name);
+    key.is_credential() || key.is_one_of(&CREDENTIAL_PARAMETERS)
 }
 
 /// How a value stands after its key in text.
@@ -74,13 +81,17 @@ pub(crate) enum Form {
     Quoted(char),
     /// `&cvc=123`
     Query,
+    /// `"card": {"cvc": 123}`
+    Nested,
+    /// `address: 1 Elm St, Lyon`, at the start of a line.
+    Line,
     /// `cvc: 123`
     Bare,
 }
 
 /// The word that ends `before`, and what stands in front of that.
 pub(crate) fn split_key(before: &str) -> (&str, &str) {
-    let before = before.trim_end_matches(['"', '\'', ' ', ']']);
+    let before = before.trim_end_matches(['"', '\'', ' ', ']', '*']);
     let is_ascii = before.ends_with(|c: char| c.is_ascii());
     let is_inside = |c: &char| c.is_ascii() == is_ascii && (c.is_alphanumeric() || matches!(c, '_' | '-'));
     let length: usize = before.chars().rev().take(MAX_KEY_CHARS).take_while(is_inside).map(char::len_utf8).sum();
@@ -94,11 +105,16 @@ pub(crate) fn values(folded: &Folded<'_>, wanted: impl Fn(&str, Form) -> bool) -
         if found.last().is_some_and(|last| separator < last.end) {
             continue;
         }
-        let ((outside, key), rest) = (split_key(&text[..separator]), text[separator + 1..].trim_start_matches(' '));
-        let starts_parameter = outside.is_empty() || outside.ends_with(['?', '&']);
-        let form = match rest.chars().next() {
-            Some(quote @ ('"' | '\'')) => Form::Quoted(quote),
-            _ if starts_parameter && text.as_bytes()[separator] == b'=' => Form::Query,
+        let (before, after) = (&text[..separator], &text[separator + 1..]);
+        let ((outside, key), rest) = (split_key(before), after.trim_start_matches([' ', '\t']));
+        let is_tight = text.as_bytes()[separator] == b'=' && rest.len() == after.len();
+        let form = match rest.as_bytes() {
+            // In `print("Password:", x)` the quote closes a string.
+            [b'"' | b'\'', b',' | b')' | b'}', ..] => continue,
+            [quote @ (b'"' | b'\''), ..] => Form::Quoted(char::from(*quote)),
+            [b'{' | b'[', ..] if before.ends_with(['"', '\'']) => Form::Nested,
+            _ if is_tight && (outside.is_empty() || outside.ends_with(['?', '&'])) => Form::Query,
+            _ if key.is_ascii() && (outside.is_empty() || outside.ends_with('\n')) => Form::Line,
             _ => Form::Bare,
         };
         if wanted(key, form) {
@@ -111,12 +127,18 @@ pub(crate) fn values(folded: &Folded<'_>, wanted: impl Fn(&str, Form) -> bool) -
 
 fn end_of_value(folded: &Folded<'_>, start: usize, form: Form) -> usize {
     // A delimiter that is escaped more deeply than the one which opened the value is part of it.
-    let opening = folded.original(&(start - 1..start)).len();
+    let (opening, mut depth) = (folded.original(&(start - 1..start)).len(), 0);
     let closes = |(offset, c): &(usize, char)| {
         let spelled = || folded.original(&(start + offset..start + offset + 1)).len();
         match form {
             Form::Quoted(quote) => (*c == quote && spelled() <= opening) || (*c == '\n' && spelled() == 1),
             Form::Query => matches!(c, '"' | '\n') || (matches!(c, '&' | ' ') && spelled() <= opening),
+            Form::Nested => {
+                let is_past = depth == 0 && *offset > 0;
+                depth += i32::from(matches!(c, '{' | '[')) - i32::from(matches!(c, '}' | ']'));
+                is_past
+            }
+            Form::Line => matches!(c, '"' | '\n' | '\r'),
             Form::Bare => matches!(c, ',' | ';' | '&' | '}' | '"' | '\n' | '。'),
         }
     };

@@ -11,6 +11,7 @@ mod keys;
 mod redactor;
 mod schema;
 mod scrub;
+mod words;
 
 pub use action::Action;
 pub use finding::{Counts, Detector, Finding};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::action::{Pseudonyms, replacement};
 use crate::fold::Folded;
+use crate::schema::Step;
 use crate::{Detector, Finding, Matcher, Rule, Schema, detect};
 
 /// The built-in detectors and any added schemas.
@@ -33,9 +34,9 @@ impl Redactor {
     }
 
     /// `path` is the JSON keys that lead to the text.
-    pub(crate) fn find_under(&self, path: &[String], text: &str) -> Vec<Finding<'_>> {
+    pub(crate) fn find_under(&self, path: &[Step], text: &str) -> Vec<Finding<'_>> {
         let folded = Folded::new(text);
-        let hits = detect::built_in(&folded, path.last().map_or("", String::as_str));
+        let hits = detect::built_in(&folded, path.last().map_or("", |step| &step.written));
         let by_default = hits.iter().filter(|hit| !self.has_rule_for(hit.detector));
         let mut found: Vec<_> = by_default
             .map(|hit| Finding { name: hit.detector.name(), range: hit.range.clone(), action: None })
@@ -65,11 +66,11 @@ impl Redactor {
     }
 
     /// Whether the JSON value that `path` leads to is known by its key.
-    pub(crate) fn takes(&self, path: &[String]) -> bool {
+    pub(crate) fn takes(&self, path: &[Step]) -> bool {
         Matcher::Detector(Detector::Credential).takes(path) || self.rules().any(|(_, rule)| rule.matcher.takes(path))
     }
 
-    fn whole(&self, path: &[String], text: &str) -> impl Iterator<Item = Finding<'_>> {
+    fn whole(&self, path: &[Step], text: &str) -> impl Iterator<Item = Finding<'_>> {
         let credential = Detector::Credential;
         let by_default = (Matcher::Detector(credential).takes(path) && !self.has_rule_for(credential))
             .then(|| Finding { name: credential.name(), range: 0..text.len(), action: None });

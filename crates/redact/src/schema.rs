@@ -1,16 +1,13 @@
 //! Rules that a policy adds to the built-in detectors, compiled.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
-use crate::fold::Folded;
+use crate::fold::{Folded, narrow};
 use crate::keys::{self, Key};
+use crate::words::Words;
 use crate::{Action, Detector};
-
-/// Room for some tens of thousands of words.
-const MAX_COMPILED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -30,6 +27,8 @@ pub enum Matcher {
     Detector(Detector),
     /// Where it has a group named `value`, only that is replaced.
     Pattern(Regex),
+    /// Whole, in any letter case.
+    Words(Words),
     /// In JSON, and before `:` or `=` in text.
     Keys(Vec<Key>),
     /// In JSON, at any depth and through any lists. `None` is any key.
@@ -40,6 +39,10 @@ pub enum Matcher {
 pub enum RuleError {
     #[error("{}", .0.to_string().rsplit("error: ").next().unwrap_or_default())]
     Pattern(#[from] regex::Error),
+    #[error(transparent)]
+    Words(#[from] aho_corasick::BuildError),
+    #[error("text is matched with `{1}` in place of `{0}`; write `{1}`")]
+    WideCharacter(char, char),
     #[error("it matches the empty text; make some part of it required")]
     MatchesNothing,
     #[error("`{0}` is no key; write it with letters or digits, and put nested keys in `paths`")]
@@ -50,26 +53,19 @@ pub enum RuleError {
 
 impl Matcher {
     pub fn pattern(pattern: &str) -> Result<Self, RuleError> {
-        let regex = RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build()?;
+        if let Some((wide, plain)) = pattern.chars().find_map(|c| Some((c, narrow(c)?))) {
+            return Err(RuleError::WideCharacter(wide, plain));
+        }
+        let regex = Regex::new(pattern)?;
         if regex.is_match("") { Err(RuleError::MatchesNothing) } else { Ok(Self::Pattern(regex)) }
     }
 
-    /// Whole words in any letter case. Only an ASCII letter or digit makes a word part of another,
-    /// since Chinese has no spaces.
     pub fn words(words: &[String]) -> Result<Self, RuleError> {
-        let edge = |c: Option<char>| if c.is_some_and(|c| c.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" };
-        let choice = |word: &&String| {
-            let word = Folded::new(word).text;
-            let spelled: Vec<_> = word.split_whitespace().map(regex::escape).collect();
-            [edge(word.chars().next()), &spelled.join(r"\s+"), edge(word.chars().last())].concat()
-        };
-        let mut words: Vec<_> = words.iter().collect();
-        words.sort_by_key(|word| Reverse(word.len()));
-        Self::pattern(&format!("(?i){}", words.iter().map(choice).collect::<Vec<_>>().join("|")))
+        Ok(Self::Words(Words::new(words)?))
     }
 
     pub fn keys(keys: &[String]) -> Result<Self, RuleError> {
-        let key = |key: &String| Key::new(key).ok_or_else(|| RuleError::Key(key.clone()));
+        let key = |key: &String| Key::listed(key).ok_or_else(|| RuleError::Key(key.clone()));
         keys.iter().map(key).collect::<Result<_, _>>().map(Self::Keys)
     }
 
@@ -77,7 +73,7 @@ impl Matcher {
         let path = |written: &String| {
             let plain = written.replace("[*]", "").replace("[]", "");
             let steps = plain.trim_start_matches(['$', '.']).split('.');
-            let steps = steps.map(|step| if step == "*" { Some(None) } else { Key::new(step).map(Some) });
+            let steps = steps.map(|step| if step == "*" { Some(None) } else { Key::listed(step).map(Some) });
             steps.collect::<Option<_>>().ok_or_else(|| RuleError::Path(written.clone()))
         };
         paths.iter().map(path).collect::<Result<_, _>>().map(Self::Paths)
@@ -90,24 +86,36 @@ impl Matcher {
                 let found = regex.captures_iter(&folded.text);
                 found.map(|groups| groups.name("value").unwrap_or(groups.get_match()).range()).collect()
             }
-            Self::Keys(listed) => keys::values(folded, |key, _| listed.iter().any(|listed| listed.is(key))),
+            Self::Words(words) => words.find(&folded.text),
+            Self::Keys(listed) => keys::values(folded, |key, _| is_listed(listed, &Key::of(key))),
             Self::Detector(_) | Self::Paths(_) => Vec::new(),
         }
     }
 
     /// Whether it takes the whole JSON value that these keys lead to.
-    pub(crate) fn takes(&self, path: &[String]) -> bool {
+    pub(crate) fn takes(&self, path: &[Step]) -> bool {
         let ends_with = |steps: &Vec<Option<Key>>| {
             let mut pairs = steps.iter().rev().zip(path.iter().rev());
-            steps.len() <= path.len() && pairs.all(|(step, key)| step.as_ref().is_none_or(|step| step.is(key)))
+            steps.len() <= path.len()
+                && pairs.all(|(listed, step)| listed.as_ref().is_none_or(|listed| listed.covers(&step.key)))
         };
         match (self, path.last()) {
-            (Self::Detector(Detector::Credential), Some(key)) => keys::is_credential(key),
-            (Self::Keys(listed), Some(key)) => listed.iter().any(|listed| listed.is(key)),
+            (Self::Detector(Detector::Credential), Some(step)) => step.key.is_credential(),
+            (Self::Keys(listed), Some(step)) => is_listed(listed, &step.key),
             (Self::Paths(paths), _) => paths.iter().any(ends_with),
             _ => false,
         }
     }
+}
+
+fn is_listed(listed: &[Key], key: &Key) -> bool {
+    listed.iter().any(|listed| listed.covers(key))
+}
+
+/// One of the JSON keys that lead to a value.
+pub(crate) struct Step {
+    pub(crate) written: String,
+    pub(crate) key: Key,
 }
 
 /// The values that a schema's own rules leave alone.
@@ -115,9 +123,9 @@ impl Matcher {
 pub struct Allowed(Option<Regex>);
 
 impl Allowed {
-    /// Whole values in any letter case, in which `*` stands for any text.
+    /// Whole values in any letter case, in which `*` stands for any text within one word.
     pub fn new(values: &[String]) -> Result<Self, RuleError> {
-        let choice = |value: &String| value.split('*').map(regex::escape).collect::<Vec<_>>().join(".*");
+        let choice = |value: &String| value.split('*').map(regex::escape).collect::<Vec<_>>().join(r"[^\s,;]*");
         let choices: Vec<_> = values.iter().map(choice).collect();
         Ok(Self((!choices.is_empty()).then(|| Regex::new(&format!("(?i)^(?:{})$", choices.join("|")))).transpose()?))
     }

@@ -3,11 +3,14 @@
 use std::ops::Deref;
 
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use crate::keys::Key;
+use crate::schema::Step;
 use crate::{Action, Counts, Redactor};
 
 const JSON_TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "object", "array"];
+const SCHEMA_TEXTS: [&str; 6] = ["type", "description", "title", "format", "pattern", "default"];
 /// JSON that lies in more strings than this is scanned as text.
 const MAX_EMBEDDING: usize = 4;
 
@@ -51,7 +54,7 @@ pub struct Scrubber<'a> {
     redactor: &'a Redactor,
     counts: Counts,
     /// The JSON keys that lead to the value in hand.
-    path: Vec<String>,
+    path: Vec<Step>,
     embedding: usize,
 }
 
@@ -70,7 +73,8 @@ impl Scrubber<'_> {
         if text.trim_start().starts_with(['{', '[']) && !self.redactor.takes(&self.path) {
             // A mask in place of a number has no quotes.
             let breaks = |replaced: &String| serde_json::from_str::<IgnoredAny>(replaced).is_err();
-            if (self.redactor.reads_structure() || replaced.as_ref().is_some_and(breaks)) && self.embedded_json(text) {
+            let broken = replaced.as_ref().is_some_and(breaks);
+            if (broken || self.redactor.reads_structure()) && self.embedded_json(text, broken) {
                 return Fate::Changed;
             }
         }
@@ -80,12 +84,12 @@ impl Scrubber<'_> {
         if text.is_empty() && found[0].action == Some(Action::Drop) { Fate::Dropped } else { Fate::Changed }
     }
 
-    /// Returns whether the text was JSON with something to replace. It is then written anew.
-    fn embedded_json(&mut self, text: &mut String) -> bool {
+    /// Returns whether the text was JSON and has been written anew: if it had something to replace, or `in_any_case`.
+    fn embedded_json(&mut self, text: &mut String, in_any_case: bool) -> bool {
         let parsed = (self.embedding < MAX_EMBEDDING).then(|| serde_json::from_str::<Value>(text).ok());
         let Some(mut value) = parsed.flatten() else { return false };
         self.embedding += 1;
-        let changed = self.json(&mut value) != Fate::Unchanged;
+        let changed = self.json(&mut value) != Fate::Unchanged || in_any_case;
         self.embedding -= 1;
         if changed {
             *text = value.to_string();
@@ -94,9 +98,6 @@ impl Scrubber<'_> {
     }
 
     fn json(&mut self, value: &mut Value) -> Fate {
-        // In a tool's definition, the key stands over the field's description and not over a value.
-        let is_typed = |name: &str| JSON_TYPES.iter().any(|known| name.eq_ignore_ascii_case(known));
-        let describes = value["type"].as_str().is_some_and(is_typed) && value.get("value").is_none();
         match value {
             Value::Null => Fate::Unchanged,
             Value::String(text) => self.text(text),
@@ -109,7 +110,7 @@ impl Scrubber<'_> {
                 });
                 worst.min(Fate::Changed)
             }
-            Value::Object(fields) if describes || !self.redactor.takes(&self.path) => self.fields(fields),
+            Value::Object(fields) if !self.redactor.takes(&self.path) || describes(fields) => self.fields(fields),
             whole => {
                 let mut text = whole.to_string();
                 let fate = self.text(&mut text);
@@ -121,12 +122,12 @@ impl Scrubber<'_> {
         }
     }
 
-    fn fields(&mut self, fields: &mut serde_json::Map<String, Value>) -> Fate {
+    fn fields(&mut self, fields: &mut Map<String, Value>) -> Fate {
         let mut worst = Fate::Unchanged;
         for (position, (name, mut field)) in std::mem::take(fields).into_iter().enumerate() {
-            self.path.push(name);
+            self.path.push(Step { key: Key::of(&name), written: name });
             let fate = self.json(&mut field);
-            let mut name = self.path.pop().unwrap_or_default();
+            let mut name = self.path.pop().map(|step| step.written).unwrap_or_default();
             let found = self.redactor.find(&name);
             if !found.is_empty() {
                 found.iter().for_each(|finding| self.counts.record(finding.name));
@@ -143,6 +144,14 @@ impl Scrubber<'_> {
         }
         worst.min(Fate::Changed)
     }
+}
+
+/// In a tool's definition, a key stands over the field's description and not over a value.
+fn describes(fields: &Map<String, Value>) -> bool {
+    let is_type = |name: &str| JSON_TYPES.iter().any(|known| name.eq_ignore_ascii_case(known));
+    let is_keyword =
+        |(key, value): (&String, &Value)| key != "value" && (!value.is_string() || SCHEMA_TEXTS.contains(&&**key));
+    fields.get("type").and_then(Value::as_str).is_some_and(is_type) && fields.iter().all(is_keyword)
 }
 
 impl Scrub for String {

@@ -49,8 +49,15 @@ const IDENTIFIERS: &[(&str, &str)] = &[
 
 #[test]
 fn identifiers_are_masked_whatever_stands_beside_them() {
-    let settings =
-        [("", ""), ("use ", "."), ("请发到", "谢谢"), ("(", ")"), (r#"{\"a\":\"x\n"#, r#"\"}"#), ("?q=", "&n=1")];
+    let settings = [
+        ("", ""),
+        ("use ", "."),
+        ("请发到", "谢谢"),
+        ("(", ")"),
+        (r#"{\"a\":\"x\n"#, r#"\"}"#),
+        ("?q=", "&n=1"),
+        ("\u{1b}[1;32m", "\\u001b[0m"),
+    ];
     for (value, mask) in IDENTIFIERS {
         for (before, after) in settings {
             assert_eq!(redact(&format!("{before}{value}{after}")), format!("{before}{mask}{after}"));
@@ -67,6 +74,7 @@ fn other_numbers_and_code_stay_readable() {
         "on 2027-01-01 10:30:00 +0800, or 01.02.2027 10",
         "pi is +3.1415926535, x = 0.4111111111111111",
         "t = 13715*t+461832192; 23:53:07.999999999; lppassword : core::PCSTR",
+        r#"password = input("Enter password: "); print("Password:", pw)"#,
         "4111 1111 1111 1112",
         "550e8400-e29b-41d4-a716-446655440000",
         r#"logo@2x.png, react@18.2.0, @property, a @ b, {"to": "@example.org"}"#,
@@ -142,7 +150,18 @@ fn a_secret_after_a_telling_word_is_masked_with_no_quotes() {
         ("-H 'Authorization: Bearer ", "a1b2c3d4e5f6g7", "' -v"),
         ("Server=db;Pwd=", "Tr0ub4dor", ";"),
         ("我的密码是", "abc123", "，谢谢"),
-        ("密码：", "886699", "。"),
+        ("密码：\u{3000}", "886699", "。"),
+        ("密码是“", "Xk9mQ2", "”"),
+        ("A=1\r\nDB_PASSWORD=", "Correct(Horse", "\r\n"),
+        ("A=1\nAWS_SECRET_ACCESS_KEY=", "/JalrXUtnFEMIK", "\n"),
+        ("Authorization: Basic ", "dXNlcjpwYXNz", ""),
+        ("GET /\nCookie: ", "theme=dark; id=9f8e", "\n"),
+        ("mysql --password ", "Xk9mQ2", " db"),
+        ("**Password:**\t", "$up,er;S3cret", ", ok"),
+        ("'password' => '", "Xk9mQ2", "',"),
+        ("password: `", "Xk9mQ2", "`"),
+        ("API key: ", "9f8e7d6c5b4a3928", "."),
+        ("postgres://app:", "Xk9%2Fm%20Q2", "@db:5432/x"),
     ] {
         assert_eq!(redact(&format!("{before}{secret}{after}")), format!("{before}[CREDENTIAL]{after}"));
     }
@@ -167,6 +186,10 @@ fn vendors_keys_and_private_keys_are_masked_whole() {
 #[test]
 fn json_in_a_string_stays_valid_and_keeps_its_layout_where_it_can() {
     assert_eq!(redact(r#"{"n": 4111111111111111, "m": 1}"#), r#"{"n":"[CARD]","m":1}"#);
+    assert_eq!(
+        redact(r#"{"password": ["a"], "label": "Password:"}"#),
+        r#"{"password":["[CREDENTIAL]"],"label":"Password:"}"#
+    );
     assert_eq!(redact(r#"{"n": "4111111111111111", "m": 1.10}"#), r#"{"n": "[CARD]", "m": 1.10}"#);
 }
 

@@ -7,75 +7,124 @@ use memchr::memmem;
 use crate::Detector;
 use crate::finding::Hit;
 use crate::fold::Folded;
-use crate::keys::{self, Form};
+use crate::keys::{self, Form, Key};
 
-/// Besides `:` and `=`, these lead from a key to its value: "my password is", 密码是.
-const VERBS: [&str; 3] = [" is ", "是", "为"];
-const SCHEMES: [&str; 3] = ["Bearer ", "bearer ", "Basic "];
-/// A longer run without a space is data of some other kind.
-const MAX_BARE_BYTES: usize = 2048;
+/// Besides `:` and `=`, the end of each leads from a key to its value: "my password is", 密码是.
+const LINKS: [(&str, &str); 4] = [(" is ", " is "), ("是", "是"), ("为", "为"), ("--password ", " ")];
+const SCHEMES: [&str; 5] = ["Bearer ", "bearer ", "Basic ", "Token ", "token "];
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 pub(super) fn find(folded: &Folded<'_>, hits: &mut Vec<Hit>) {
     let text = &*folded.text;
     let mut found = keys::values(folded, |key, form| match form {
-        Form::Quoted(_) => keys::is_credential(key),
+        Form::Quoted(_) => Key::of(key).is_credential(),
+        // The keys inside tell for themselves.
+        Form::Nested => key != "headers" && Key::of(key).is_credential(),
         Form::Query => keys::is_credential_parameter(key),
+        Form::Line => matches!(key, "Cookie" | "Set-Cookie"),
         Form::Bare => false,
     });
-    for at in memchr::memchr2_iter(b':', b'=', text.as_bytes()) {
-        found.extend(url_password(text, at).or_else(|| bare_value(text, at..at + 1)));
-    }
-    for verb in VERBS {
-        found.extend(memmem::find_iter(text.as_bytes(), verb).filter_map(|at| bare_value(text, at..at + verb.len())));
+    found.extend(memmem::find_iter(text.as_bytes(), "://").filter_map(|at| url_password(folded, at)));
+    bare_values(text, memchr::memchr2_iter(b':', b'=', text.as_bytes()).map(|at| at..at + 1), &mut found);
+    for (sought, link) in LINKS {
+        let ends = memmem::find_iter(text.as_bytes(), sought).map(|at| at + sought.len());
+        bare_values(text, ends.map(|end| end - link.len()..end), &mut found);
     }
     hits.extend(found.into_iter().map(|range| Hit { detector: Detector::Credential, range }));
 }
 
-fn url_password(text: &str, colon: usize) -> Option<Range<usize>> {
-    let authority = text[colon..].strip_prefix("://")?;
-    let authority = &authority[..authority.find(['/', ' ', '"', '\n']).unwrap_or(authority.len())];
+fn url_password(folded: &Folded<'_>, colon: usize) -> Option<Range<usize>> {
+    let (text, start) = (&*folded.text, colon + "://".len());
+    // A delimiter that is escaped more deeply than the scheme's slashes is part of the password.
+    let spelled = |at: usize| folded.original(&(at..at + 1)).len();
+    let ends = |&at: &usize| match text.as_bytes()[at] {
+        b'/' | b' ' => spelled(at) <= spelled(start - 1),
+        byte => matches!(byte, b'"' | b'\n') || text.as_bytes()[at..].starts_with(b"://"),
+    };
+    let authority = &text[start..(start..text.len()).find(ends).unwrap_or(text.len())];
     let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
-    let start = colon + "://".len() + user.len() + 1;
-    Some(start..start + password.len())
+    Some(start + user.len() + 1..start + user.len() + 1 + password.len())
 }
 
 /// With no quotes, `password: str` is code as often as not, so the value must look like a secret.
-fn bare_value(text: &str, link: Range<usize>) -> Option<Range<usize>> {
-    let (_, key) = keys::split_key(&text[..link.start]);
-    if !keys::is_credential(key) {
-        return None;
+fn bare_values(text: &str, links: impl Iterator<Item = Range<usize>>, found: &mut Vec<Range<usize>>) {
+    let mut read = 0;
+    for link in links {
+        let could_follow = text.as_bytes().get(link.end).is_some_and(|next| next.is_ascii() && *next != b'\n');
+        if link.start < read || !could_follow {
+            continue;
+        }
+        let (outside, written) = keys::split_key(&text[..link.start]);
+        let is_two_words = written.eq_ignore_ascii_case("key") && outside.ends_with(' ');
+        let key =
+            if is_two_words { Key::of(&[keys::split_key(outside).1, written].concat()) } else { Key::of(written) };
+        if !key.is_credential() || text[link.start..].starts_with("::") {
+            continue;
+        }
+        let rest = text[link.end..].trim_start_matches([' ', '\t', ':', '=', '>', '*']);
+        let (after_scheme, quoted) =
+            (SCHEMES.iter().find_map(|scheme| rest.strip_prefix(scheme)), rest.strip_prefix(QUOTES));
+        let rest = after_scheme.or(quoted).unwrap_or(rest);
+        let (value, start) = (first_word(rest), text.len() - rest.len());
+        let is_variable = text[..start].ends_with('=') && written.bytes().all(|byte| !byte.is_ascii_lowercase());
+        let is_secret = match (after_scheme, quoted) {
+            _ if value.len() < 4 || value.starts_with(['{', '<', ',', ')']) || is_expansion(value) => false,
+            (Some(_), _) => value.len() >= 8 && !is_lower_case_word(value),
+            (_, Some(_)) => rest[value.len()..].starts_with(QUOTES) && (key.is_password() || looks_random(value)),
+            _ if is_variable => key.is_password() || value.len() >= 12,
+            _ if is_code(value) => false,
+            _ if key.is_password() => {
+                let ends_line = rest[value.len()..].bytes().next().is_none_or(|next| matches!(next, b'\n' | b'\r'));
+                could_be_password(value, ends_line && link.len() == 1)
+            }
+            _ => looks_random(value),
+        };
+        read = start + value.len();
+        found.extend(is_secret.then_some(start..read));
     }
-    let rest = text[link.end..].trim_start_matches([' ', ':']);
-    let rest = SCHEMES.iter().find_map(|scheme| rest.strip_prefix(scheme)).unwrap_or(rest);
-    let quoted = rest.strip_prefix(['"', '\'', '`']);
-    let rest = quoted.unwrap_or(rest);
-    let is_inside = |byte: &u8| byte.is_ascii_graphic() && !b"\"'`,;".contains(byte);
-    let word = &rest[..rest.bytes().take(MAX_BARE_BYTES).take_while(is_inside).count()];
-    let word = &word[..word.find('&').filter(|&at| word[at..].contains('=')).unwrap_or(word.len())];
-    let value = word.trim_end_matches(['.', ':', ')', '}', ']']);
-    let is_assigned = link.len() == 1;
-    let ends_line = is_assigned && rest[value.len()..].bytes().next().is_none_or(|next| next == b'\n');
-    let start = text.len() - rest.len();
-    // The quoted value of an assignment is found whole, spaces and all.
-    let is_secret =
-        if quoted.is_some() { !is_assigned && keys::is_password(key) } else { looks_secret(key, value, ends_line) };
-    (is_secret && !text[link.start..].starts_with("::")).then_some(start..start + value.len())
 }
 
-fn looks_secret(key: &str, value: &str, ends_line: bool) -> bool {
-    let is_name = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_.-".contains(&byte));
-    let is_path = value.contains("::") || value.contains("://");
-    let is_code =
-        is_path || value.contains(['(', '[', '{', '<']) || value.starts_with(['$', '&', '*', '/', '=', '>', '%']);
-    let has_digit = value.contains(|c: char| c.is_ascii_digit());
-    match (is_code, keys::is_password(key)) {
-        (true, _) => false,
-        // A type starts with a capital, and a variable has a dot or an underscore or is named like the key.
-        (_, true) if is_name(value) => {
-            let is_word = value.len() >= 7 && value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
-            is_word && ends_line && !keys::is_password(value)
-        }
-        (_, true) => value.len() >= 4,
-        (_, false) => value.len() >= 12 && has_digit && value.contains(|c: char| c.is_ascii_alphabetic()),
-    }
+/// A comma, semicolon or ampersand ends it only where a space or another `key=` follows.
+fn first_word(text: &str) -> &str {
+    let bytes = text.as_bytes();
+    let starts_key = |at: usize| {
+        bytes[at..].iter().take(32).find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b'=')
+    };
+    let ends = |&at: &usize| match bytes[at] {
+        b',' | b';' | b'&' => starts_key(at + 1),
+        byte => !byte.is_ascii_graphic() || QUOTES.contains(&byte.into()),
+    };
+    text[..(0..bytes.len()).find(ends).unwrap_or(bytes.len())].trim_end_matches(['.', ':', ',', ';', ')', '}', ']'])
+}
+
+/// `$SECRET` or `${SECRET}`.
+fn is_expansion(value: &str) -> bool {
+    value.strip_prefix('$').is_some_and(|name| name.starts_with(['{', '(']) || is_name(name))
+}
+
+fn is_code(value: &str) -> bool {
+    value.contains(['(', '[', '{', '<'])
+        || value.starts_with(['&', '/', '%'])
+        || value.contains("::")
+        || value.contains("://")
+}
+
+fn is_name(value: &str) -> bool {
+    value.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_.-".contains(&byte))
+}
+
+fn is_lower_case_word(value: &str) -> bool {
+    value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-')
+}
+
+/// A type starts with a capital, and a variable has a dot or an underscore or is named like the key.
+fn could_be_password(value: &str, ends_assignment: bool) -> bool {
+    !is_name(value)
+        || (ends_assignment && value.len() >= 7 && is_lower_case_word(value) && !Key::of(value).is_password())
+}
+
+fn looks_random(value: &str) -> bool {
+    value.len() >= 12
+        && value.contains(|c: char| c.is_ascii_digit())
+        && value.contains(|c: char| c.is_ascii_alphabetic())
 }

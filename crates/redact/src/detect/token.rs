@@ -9,7 +9,7 @@ use crate::Detector;
 use crate::finding::Hit;
 
 const SHORTEST: usize = 20;
-const VENDOR_KEYS: [&str; 25] = [
+const VENDOR_KEYS: [&str; 26] = [
     r"sk-[\w-]{20,}",                         // OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse
     r"[sr]k_(?:live|test)_[[:alnum:]]{16,}",  // Stripe
     r"whsec_[[:alnum:]+/=]{24,}",             // Stripe and Svix webhooks
@@ -22,6 +22,7 @@ const VENDOR_KEYS: [&str; 25] = [
     r"github_pat_\w{50,}",                    // GitHub
     r"glpat-[\w.-]{19,}[\w-]",                // GitLab
     r"x(?:ox[abeprs]|app)-[[:alnum:]-]{20,}", // Slack
+    r"T[A-Z0-9]{8,}/B[A-Z0-9]{8,}/\w{20,}",   // Slack webhooks
     r"hf_[[:alnum:]]{30,}",                   // Hugging Face
     r"gsk_[[:alnum:]]{40,}",                  // Groq
     r"xai-[[:alnum:]]{40,}",                  // xAI
