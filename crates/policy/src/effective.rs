@@ -162,7 +162,7 @@ impl EffectivePolicy {
 
     /// Whether some route's text is never kept.
     pub fn withholds_any(&self) -> bool {
-        self.routes().any(|route| route.content == Some(Content::Never))
+        self.own_routes().any(|route| route.content == Some(Content::Never))
     }
 
     pub fn policies(&self) -> &[Policy] {
@@ -212,18 +212,18 @@ impl EffectivePolicy {
     /// Whether a route makes this plain HTTP call, which is no model call, a traced tool call.
     pub fn traces_http(&self, call: &Call<'_>) -> bool {
         // A preset's rule for any host would also trace, say, the PUT that fetches a cloud's metadata token.
-        let presets = self.presets().flatten().filter(|route| !route.matcher.hosts.is_empty());
-        self.specs().flat_map(|spec| &spec.routes).chain(presets).any(|route| route.matcher.matches(call))
+        let presets = self.preset_routes().filter(|route| !route.matcher.hosts.is_empty());
+        self.own_routes().chain(presets).any(|route| route.matcher.matches(call))
     }
 
     /// Whether some tool's arguments and results must be taken out of the messages that repeat them.
     pub fn withholds_tools(&self) -> bool {
-        self.routes().any(|route| route.content == Some(Content::Never) && !route.matcher.tools.is_empty())
+        self.own_routes().any(|route| route.content == Some(Content::Never) && !route.matcher.tools.is_empty())
     }
 
     pub fn treatment(&self, call: &Call<'_>) -> Treatment {
         let matched: Vec<_> = self.policies.iter().map(|policy| (policy, policy.route(call))).collect();
-        let preset = self.presets().flatten().find(|route| route.matcher.matches(call));
+        let preset = self.preset_routes().find(|route| route.matcher.matches(call));
         let routes = || matched.iter().filter_map(|(_, route)| *route).chain(preset);
         // Within a policy the route's value comes before the policy's own.
         let lifetime = |tier: fn(&Retention) -> Option<Period>| {
@@ -269,11 +269,15 @@ impl EffectivePolicy {
     }
 
     fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.specs().flat_map(|spec| &spec.routes).chain(self.presets().flatten())
+        self.own_routes().chain(self.preset_routes())
     }
 
-    fn presets(&self) -> impl Iterator<Item = &[Route]> {
-        self.specs().flat_map(|spec| &spec.high_risk).map(|preset| -> &[Route] { preset.routes() })
+    fn own_routes(&self) -> impl Iterator<Item = &Route> {
+        self.specs().flat_map(|spec| &spec.routes)
+    }
+
+    fn preset_routes(&self) -> impl Iterator<Item = &Route> {
+        self.specs().flat_map(|spec| &spec.high_risk).flat_map(|preset| -> &[Route] { preset.routes() })
     }
 
     fn narrowest<T: PartialOrd>(&self, setting: impl Fn(&Policy) -> Option<T>) -> Option<T> {

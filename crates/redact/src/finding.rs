@@ -79,10 +79,12 @@ impl Finding<'_> {
 pub struct Counts(BTreeMap<String, u32>);
 
 impl Counts {
-    pub(crate) fn record(&mut self, name: &str) {
-        match self.0.get_mut(name) {
-            Some(count) => *count += 1,
-            None => _ = self.0.insert(name.to_owned(), 1),
+    pub(crate) fn record(&mut self, found: &[Finding<'_>]) {
+        for &Finding { name, .. } in found {
+            match self.0.get_mut(name) {
+                Some(count) => *count += 1,
+                None => _ = self.0.insert(name.to_owned(), 1),
+            }
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::Arc;
 
 use crate::action::{Pseudonyms, replacement};
 use crate::fold::Folded;
@@ -10,10 +9,9 @@ use crate::schema::Step;
 use crate::{Detector, Finding, Matcher, Rule, Schema, detect};
 
 /// The built-in detectors and any added schemas.
-#[derive(Clone)]
 pub struct Redactor {
     schemas: Vec<Schema>,
-    pseudonym: Arc<Pseudonyms>,
+    pseudonym: Box<Pseudonyms>,
 }
 
 impl Default for Redactor {
@@ -25,7 +23,7 @@ impl Default for Redactor {
 
 impl Redactor {
     pub fn new(schemas: Vec<Schema>, pseudonym: impl Fn(&[u8]) -> String + Send + Sync + 'static) -> Self {
-        Self { schemas, pseudonym: Arc::new(pseudonym) }
+        Self { schemas, pseudonym: Box::new(pseudonym) }
     }
 
     /// The values to replace in `text`, in order and with overlaps merged.

@@ -79,7 +79,7 @@ impl Scrubber<'_> {
             }
         }
         let Some(replaced) = replaced else { return Fate::Unchanged };
-        found.iter().for_each(|finding| self.counts.record(finding.name));
+        self.counts.record(&found);
         *text = replaced;
         if text.is_empty() && found[0].action == Some(Action::Drop) { Fate::Dropped } else { Fate::Changed }
     }
@@ -130,7 +130,7 @@ impl Scrubber<'_> {
             let mut name = self.path.pop().map(|step| step.written).unwrap_or_default();
             let found = self.redactor.find(&name);
             if !found.is_empty() {
-                found.iter().for_each(|finding| self.counts.record(finding.name));
+                self.counts.record(&found);
                 (name, worst) = (self.redactor.replace(&name, &found), Fate::Changed);
                 // Two keys that are both addresses must not collapse into one.
                 if fields.contains_key(&name) {
