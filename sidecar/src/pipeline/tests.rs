@@ -364,3 +364,18 @@ fn interleaved_users_with_the_same_words_keep_their_own_conversations() {
         speakers.iter().map(|speaker| speakers.iter().position(|first| first == speaker).unwrap()).collect();
     assert_eq!(rig.structure().iter().map(|(conversation, _)| *conversation).collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn a_compaction_is_marked_in_the_reply_that_makes_it_and_in_the_requests_that_carry_it() {
+    let mut rig = Rig::new(ROOMY);
+    let (summary, text) =
+        (json!([{"type": "compaction", "content": "so far"}]), json!([{"type": "text", "text": "ok"}]));
+    let carried = vec![json!({"role": "assistant", "content": summary}), user("next")];
+    for (messages, content) in [(vec![user("hi")], &text), (vec![user("long")], &summary), (carried, &text)] {
+        let request = json!({"model": "m", "max_tokens": 9, "messages": messages});
+        rig.begin("/v1/messages", &request, None)(&mut rig, 200, &json!({"type": "message", "content": content}));
+    }
+    let calls = rig.recorded().facts.iter().filter(|span| span.name == "chat m");
+    let marks: Vec<_> = calls.map(|span| span.attributes.get(attr::COMPACTED).cloned()).collect();
+    assert_eq!(marks, [None, Some(true.into()), Some(true.into())]);
+}
