@@ -2,6 +2,7 @@
 
 mod agent;
 mod client;
+mod feedback;
 mod local_store;
 mod policy;
 mod read;
@@ -35,6 +36,8 @@ enum Command {
     Trace(read::TraceArgs),
     /// Query the store with read-only ClickHouse SQL; try "SHOW TABLES"
     Sql(read::SqlArgs),
+    /// Score or label a turn; a bad verdict calls in the text that sidecars still hold
+    Feedback(feedback::Args),
     /// Try the detectors, and any schemas, on a text
     Redact(redact::Args),
     /// Work with policy, schema and price files
@@ -73,6 +76,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Traces(args) => read::traces(args).await?,
         Command::Trace(args) => read::trace(args).await?,
         Command::Sql(args) => read::sql(args).await?,
+        Command::Feedback(args) => feedback::run(args).await?,
         Command::Engine { .. } => unreachable!("the engine runs with no runtime"),
     }
     Ok(ExitCode::SUCCESS)

@@ -56,7 +56,7 @@ pub(crate) struct SqlArgs {
     source: Source,
 }
 
-fn hexadecimal(id: &str) -> Result<String, &'static str> {
+pub(crate) fn hexadecimal(id: &str) -> Result<String, &'static str> {
     let digits = id.trim().replace('-', "");
     let valid = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
     valid.then_some(digits).ok_or("a trace id is hexadecimal; `tracekeep traces` lists them")

@@ -9,18 +9,16 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc};
+use futures::{SinkExt, StreamExt, channel::mpsc};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
-use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 use tracekeep_policy::Labels;
 use tracekeep_protocol::control::{self, AUDIENCE, Applied, StoreAccess, Update};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_service::bearer_token;
+use tracekeep_service::{bearer_token, lines};
 
 use crate::index::Version;
 use crate::{Operator, workload};
@@ -106,8 +104,7 @@ fn bound_pod(review: TokenReview) -> Option<(String, String, String)> {
 /// Returns when the sidecar has gone.
 async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::Sender<String>) -> Option<Infallible> {
     let (index, namespace) = (&operator.index, &peer.identity.namespace);
-    let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-    let mut confirmations = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_CONFIRMATION_BYTES));
+    let mut confirmations = lines(body.into_data_stream(), MAX_CONFIRMATION_BYTES);
     let store = operator.config.store.as_ref().map(|store| StoreAccess {
         url: format!("https://{}", operator.config.host_of(store)),
         ca: operator.keys.ca().to_owned(),

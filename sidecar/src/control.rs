@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use http_body_util::channel::Channel;
 use tokio::sync::watch;
-use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::control::{self, Applied, StoreAccess, Update};
 use tracekeep_service::files::{self, Readers};
-use tracekeep_service::{Backoff, tls};
+use tracekeep_service::{Backoff, lines, tls};
 
 use crate::metrics::Metrics;
 
@@ -69,8 +67,7 @@ impl Follower {
         if !response.status().is_success() {
             bail!("the operator answered {}: {}", response.status(), response.text().await?.trim());
         }
-        let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
-        let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(control::MAX_LINE_BYTES));
+        let mut lines = lines(response.bytes_stream(), control::MAX_LINE_BYTES);
         while let Some(line) = lines.next().await {
             let Update { serial, policy, store } = serde_json::from_str(&line?).context("cannot read an update")?;
             self.apply(policy);

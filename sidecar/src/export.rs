@@ -14,4 +14,4 @@ pub(crate) use self::otlp::{OtlpEndpoint, OtlpProtocol};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::sender::{Destination, send_all};
 pub(crate) use self::spool::Spool;
-pub(crate) use self::store::{StoreClient, fetch_key, kept_key};
+pub(crate) use self::store::StoreClient;

@@ -17,6 +17,7 @@ mod receiver;
 pub mod redirect;
 mod relay;
 mod sidecar;
+mod store;
 mod trust;
 
 pub use config::{Config, ExportArgs, PolicySource, UpstreamArgs, load_policy, read_policy_file};

@@ -28,8 +28,9 @@ use std::time::{Duration, Instant, SystemTime};
 use tracekeep_genai::RequestHead;
 use tracekeep_policy::Call;
 use tracekeep_protocol::ingest::NamespaceKey;
+use tracekeep_protocol::recall::Recall;
 
-pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket};
+pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket, Told};
 pub(crate) use self::sink::{KeptText, Scanned, Sink};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;
@@ -43,17 +44,33 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 const KEY_WAIT: Duration = Duration::from_secs(5);
 
+/// What the store tells the pipeline.
+pub(crate) struct FromStore {
+    pub(crate) keys: Receiver<NamespaceKey>,
+    pub(crate) recalls: tokio::sync::mpsc::Receiver<Recall>,
+    /// At shutdown, how long after a shared turn's last step a recall is waited for. A Job ends as
+    /// soon as the service that it called has failed, well before the news can come round.
+    pub(crate) linger: Duration,
+}
+
+impl FromStore {
+    fn deliver(&mut self, tracer: &mut Tracer<Outbox>) {
+        self.keys.try_iter().for_each(|key| tracer.use_key(key));
+        std::iter::from_fn(|| self.recalls.try_recv().ok()).for_each(|recall| tracer.recall(recall));
+    }
+}
+
 /// Blocks until the relay has gone and every turn is decided and spooled. Returns how many calls it saw.
 pub(crate) fn run(
     events: &Receiver<Event>,
-    keys: &Receiver<NamespaceKey>,
+    mut store: FromStore,
     settings: Settings,
     outbox: Outbox,
     metrics: &Arc<Metrics>,
 ) -> u64 {
     tracekeep_genai::load_prices();
     // Calls wait in the queue meanwhile. A pseudonym under the sidecar's own key matches no other pod's.
-    let fetched = (settings.key.version == 0).then(|| keys.recv_timeout(KEY_WAIT).ok()).flatten();
+    let fetched = (settings.key.version == 0).then(|| store.keys.recv_timeout(KEY_WAIT).ok()).flatten();
     let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
     let mut tracer = Tracer::new(settings, outbox, metrics.clone());
     let (mut flushed, mut calls) = (Instant::now(), 0);
@@ -76,11 +93,17 @@ pub(crate) fn run(
             }
         }
         if flushed.elapsed() >= FLUSH_INTERVAL {
-            keys.try_iter().for_each(|key| tracer.use_key(key));
+            store.deliver(&mut tracer);
             tracer.tick(SystemTime::now());
             tracer.sink().flush();
             flushed = Instant::now();
         }
+    }
+    store.deliver(&mut tracer);
+    while tracer.last_open_to_recall().and_then(|last| last.elapsed().ok()).is_some_and(|idle| idle < store.linger) {
+        tracer.sink().flush();
+        std::thread::sleep(FLUSH_INTERVAL);
+        store.deliver(&mut tracer);
     }
     tracer.finish().close();
     calls

@@ -1,6 +1,7 @@
-//! Takes the agent's own spans over OTLP, on HTTP and gRPC alike.
+//! Takes the agent's own spans over OTLP, on HTTP and gRPC alike, and its users' feedback.
 
 mod decode;
+mod feedback;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -41,7 +42,7 @@ pub(crate) fn router(relay: Arc<Relay>) -> Router {
     let routes = Router::new().route(OTLP_HTTP_PATH, post(over_http)).route(OTLP_GRPC_PATH, post(over_grpc));
     // Langfuse's SDKs add this to the host that they are given.
     let routes = routes.route(&format!("/api/public/otel{OTLP_HTTP_PATH}"), post(over_http));
-    routes.layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(relay)
+    routes.merge(feedback::routes()).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(relay)
 }
 
 fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> String {

@@ -49,6 +49,7 @@ pub(crate) struct Relay {
     pub(crate) metrics: Arc<Metrics>,
     /// Whether the kernel redirects connections here, besides clients that come as to a proxy.
     redirected: bool,
+    pub(crate) has_store: bool,
     requests: TaskTracker,
 }
 
@@ -60,6 +61,7 @@ impl Relay {
         queue: Queue,
         metrics: Arc<Metrics>,
         redirected: bool,
+        has_store: bool,
     ) -> Self {
         let dialer = Arc::new(dialer);
         Self {
@@ -70,6 +72,7 @@ impl Relay {
             queue,
             metrics,
             redirected,
+            has_store,
             requests: TaskTracker::new(),
         }
     }

@@ -4,6 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
@@ -12,7 +13,6 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::ingest::NamespaceKey;
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::files::DirLock;
@@ -20,20 +20,22 @@ use tracekeep_service::tls::Roots;
 use tracekeep_service::{Supervisor, bind, serve};
 
 use crate::control::{Follower, last_good_policy};
-use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, fetch_key, kept_key, send_all};
+use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, send_all};
 use crate::metrics::Metrics;
-use crate::pipeline::{self, Event, Queue};
+use crate::pipeline::{self, Event, FromStore, Queue};
 use crate::relay::{Dialer, Opener, Relay};
+use crate::store::{StoreLink, fetch_key, follow_recalls, kept_key};
 use crate::{Config, PolicySource, trust};
 
-type StoreWatch = watch::Receiver<Option<StoreAccess>>;
+/// See [`FromStore::linger`]. On a laptop it would only delay the prompt.
+const LINGER_IN_A_POD: Duration = Duration::from_secs(3);
+const UNREAD_RECALLS: usize = 4096;
 
 /// A sidecar that listens, with its CA files written, but does not yet serve.
 pub struct Sidecar {
     listeners: Vec<TcpListener>,
     otlp: Vec<TcpListener>,
-    /// The store to ask for the namespace's key, and the folder to keep it in.
-    key_source: Option<(StoreWatch, PathBuf)>,
+    store: Option<StoreSide>,
     relay: Relay,
     events: Receiver<Event>,
     settings: pipeline::Settings,
@@ -69,10 +71,13 @@ impl Sidecar {
         let (policy, store, follower) = follow(config, &metrics);
         let mut exports =
             Exports { senders: Vec::new(), finishing: CancellationToken::new(), metrics: metrics.clone() };
-        let key_source = store.clone().map(|store| (store, config.state_dir.clone()));
-        let outbox = exports.open_all(config, store, &roots)?;
+        let linger = if follower.is_some() { LINGER_IN_A_POD } else { Duration::ZERO };
+        let store =
+            store.map(|link| StoreSide { link, run: fastrand::u64(1..), state_dir: config.state_dir.clone(), linger });
+        let outbox = exports.open_all(config, store.as_ref(), &roots)?;
         let (queue, events) = Queue::new(metrics.clone());
-        let relay = Relay::new(policy, dialer, Opener::new(authority), queue, metrics, config.redirected);
+        let relay =
+            Relay::new(policy, dialer, Opener::new(authority), queue, metrics, config.redirected, store.is_some());
 
         let mut listeners = vec![bind(config.listen)?.into_std()?];
         if config.redirected {
@@ -87,7 +92,7 @@ impl Sidecar {
         let readiness = Readiness::default();
         readiness.set(true);
         let admin = config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness)));
-        Ok(Self { listeners, otlp, key_source, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
+        Ok(Self { listeners, otlp, store, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -101,8 +106,7 @@ impl Sidecar {
     /// Serves until `stop`; then lets calls finish, decides the open turns and empties the spools.
     /// Returns how many calls were traced.
     pub async fn run(self, stop: CancellationToken) -> Result<u64> {
-        let Self { listeners, otlp, key_source, relay, events, settings, exports, outbox, follower, admin, _lock } =
-            self;
+        let Self { listeners, otlp, store, relay, events, settings, exports, outbox, follower, admin, _lock } = self;
         let Exports { senders, finishing, metrics } = exports;
         let decided = finishing.clone().drop_guard();
         // The helpers outlive the stop: the last flush may still need a credential.
@@ -115,15 +119,7 @@ impl Sidecar {
             tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
             helpers.spawn("the admin port", serve(listener, None, router, exported.clone()));
         }
-        let (key_found, keys) = mpsc::channel();
-        if let Some((store, state_dir)) = key_source {
-            helpers.spawn("fetching the key", async move {
-                _ = key_found.send(fetch_key(StoreClient::new(store), &state_dir).await);
-                std::future::pending().await
-            });
-        } else {
-            drop(key_found);
-        }
+        let from_store = listen_to(store, &mut helpers);
         helpers.spawn("export", async move {
             tokio::join!(join_all(senders), finishing.cancelled());
             exported.cancel();
@@ -139,7 +135,8 @@ impl Sidecar {
         let (report, calls) = oneshot::channel();
         tasks.spawn_graceful("the pipeline", async move {
             let _decided = decided;
-            _ = report.send(spawn_blocking(move || pipeline::run(&events, &keys, settings, outbox, &metrics)).await?);
+            _ = report
+                .send(spawn_blocking(move || pipeline::run(&events, from_store, settings, outbox, &metrics)).await?);
             Ok(())
         });
         tasks.wait().await?;
@@ -150,9 +147,11 @@ impl Sidecar {
 fn follow(
     config: &Config,
     metrics: &Arc<Metrics>,
-) -> (watch::Receiver<Arc<EffectivePolicy>>, Option<StoreWatch>, Option<Follower>) {
+) -> (watch::Receiver<Arc<EffectivePolicy>>, Option<StoreLink>, Option<Follower>) {
     match &config.source {
-        PolicySource::Fixed { policy, store } => (watch::channel(policy.clone().into()).1, store.clone(), None),
+        PolicySource::Fixed { policy, store } => {
+            (watch::channel(policy.clone().into()).1, store.clone().map(StoreLink::new), None)
+        }
         PolicySource::Streamed { initial, operator, has_store } => {
             let initial = last_good_policy(&config.state_dir).unwrap_or_else(|| initial.clone());
             let ((policy, policy_watch), (store, store_watch)) = (watch::channel(initial.into()), watch::channel(None));
@@ -163,9 +162,30 @@ fn follow(
                 store,
                 metrics: metrics.clone(),
             };
-            (policy_watch, has_store.then_some(store_watch), Some(follower))
+            (policy_watch, has_store.then(|| StoreLink::new(store_watch)), Some(follower))
         }
     }
+}
+
+/// What it takes to hear from the store.
+struct StoreSide {
+    link: StoreLink,
+    run: u64,
+    state_dir: PathBuf,
+    linger: Duration,
+}
+
+/// With no store, the channels are closed from the start.
+fn listen_to(store: Option<StoreSide>, helpers: &mut Supervisor) -> FromStore {
+    let ((key_found, keys), (recalled, recalls)) = (mpsc::channel(), tokio::sync::mpsc::channel(UNREAD_RECALLS));
+    let Some(StoreSide { link, run, state_dir, linger }) = store else {
+        return FromStore { keys, recalls, linger: Duration::ZERO };
+    };
+    helpers.spawn("listening to the store", async move {
+        _ = key_found.send(fetch_key(&link, &state_dir).await);
+        follow_recalls(link, run, recalled).await
+    });
+    FromStore { keys, recalls, linger }
 }
 
 /// The destinations' senders.
@@ -177,8 +197,9 @@ struct Exports {
 }
 
 impl Exports {
-    fn open_all(&mut self, config: &Config, store: Option<StoreWatch>, roots: &Roots) -> Result<Outbox> {
-        let store = store.map(|access| self.open(config, "store", StoreClient::new(access))).transpose()?;
+    fn open_all(&mut self, config: &Config, store: Option<&StoreSide>, roots: &Roots) -> Result<Outbox> {
+        let run = store.map_or(0, |store| store.run);
+        let store = store.map(|store| self.open(config, "store", StoreClient::new(store.link.clone()))).transpose()?;
         let mut otlp = Vec::new();
         if let Some(endpoint) = config.export.endpoint()? {
             otlp.push(self.open(config, "otlp", OtlpClient::new(endpoint, roots)?)?);
@@ -187,7 +208,7 @@ impl Exports {
             otlp.push(self.open(config, "file", OtlpFile::open(path)?)?);
         }
         let resource = [&[("service.name".to_owned(), config.agent.clone())], &config.resource[..]].concat();
-        Ok(Outbox::new(store, otlp, &resource, config.export.otlp_shape))
+        Ok(Outbox::new(store, run, otlp, &resource, config.export.otlp_shape))
     }
 
     fn open(

@@ -7,6 +7,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     namespace LowCardinality(String),
     workload LowCardinality(String),
     pod LowCardinality(String),
+    run UInt64 CODEC(ZSTD),
     trace_id String CODEC(ZSTD),
     span_id String CODEC(ZSTD),
     parent_span_id String CODEC(ZSTD),
@@ -20,6 +21,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     provider LowCardinality(String),
     request_model LowCardinality(String),
     response_model LowCardinality(String),
+    response_id String CODEC(ZSTD),
     conversation_id String CODEC(ZSTD),
     input_tokens Nullable(UInt64) CODEC(ZSTD),
     output_tokens Nullable(UInt64) CODEC(ZSTD),
@@ -30,8 +32,11 @@ CREATE TABLE IF NOT EXISTS span_rows (
     floats Map(LowCardinality(String), Float64) CODEC(ZSTD),
     float_lists Map(LowCardinality(String), Array(Float64)) CODEC(ZSTD),
     booleans Map(LowCardinality(String), Bool) CODEC(ZSTD),
+    received_at DateTime('UTC') DEFAULT now() CODEC(T64, ZSTD),
     expires_at DateTime('UTC') CODEC(Delta, ZSTD),
-    INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1
+    INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_response response_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_arrival received_at TYPE minmax GRANULARITY 1
 ) ENGINE = ReplacingMergeTree
 PARTITION BY toYYYYMM(start_time)
 ORDER BY (toStartOfHour(start_time), cluster, namespace, trace_id, span_id)
@@ -86,8 +91,40 @@ ORDER BY (cluster, namespace, pod, run, sequence)
 TTL received_at + INTERVAL 400 DAY
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
+-- Scores, labels, thumbs and hand-overs. One names its turn by trace or by response, and may come before it.
+CREATE TABLE IF NOT EXISTS feedback_rows (
+    id UInt64,
+    given_at DateTime64(6, 'UTC') CODEC(ZSTD),
+    trace_id String CODEC(ZSTD),
+    response_id String CODEC(ZSTD),
+    kind LowCardinality(String),
+    name LowCardinality(String),
+    score Nullable(Float64) CODEC(ZSTD),
+    label String CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(given_at)
+ORDER BY (trace_id, response_id, id)
+TTL expires_at
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+-- Why the sidecars that hold a trace, or the trace of a response, may want to keep it. `run` already knows.
+CREATE TABLE IF NOT EXISTS cause_rows (
+    subject String CODEC(ZSTD),
+    run UInt64 CODEC(ZSTD),
+    cause String CODEC(ZSTD),
+    received_at DateTime('UTC') DEFAULT now() CODEC(ZSTD)
+) ENGINE = ReplacingMergeTree
+PARTITION BY toDate(received_at)
+ORDER BY (subject, run, cause)
+TTL received_at + INTERVAL 1 DAY
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, ttl_only_drop_parts = 1;
+
+CREATE OR REPLACE VIEW feedback DEFINER = CURRENT_USER SQL SECURITY DEFINER AS
+SELECT * FROM feedback_rows FINAL WHERE expires_at > now();
+
 CREATE OR REPLACE VIEW spans DEFINER = CURRENT_USER SQL SECURITY DEFINER AS
-SELECT * EXCEPT cost_nanos, toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd
+SELECT * EXCEPT (cost_nanos, run), toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd
 FROM span_rows FINAL
 WHERE expires_at > now();
 

@@ -8,7 +8,7 @@ pub(crate) const NAME: &str = "tracekeep";
 pub(crate) const WRITER: &str = "store";
 /// Runs users' SQL. ClickHouse's own grants keep it to reading [`VIEWS`].
 pub(crate) const READER: &str = "reader";
-pub(crate) const VIEWS: [&str; 4] = ["spans", "kept_spans", "messages", "sidecar_runs"];
+pub(crate) const VIEWS: [&str; 5] = ["spans", "kept_spans", "messages", "feedback", "sidecar_runs"];
 
 pub(crate) struct Database {
     /// With no database chosen, since at first there is none.

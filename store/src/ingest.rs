@@ -7,7 +7,7 @@ use tracekeep_protocol::ingest::{Ack, Batch, MessageId};
 
 use crate::database::Database;
 use crate::metrics::Metrics;
-use crate::rows::{InvalidBatch, Rows, SpanRow};
+use crate::rows::{Hindsight, InvalidBatch, Rows, SpanRow};
 
 /// Keeps a query under ClickHouse's limit of 256 KiB.
 pub(crate) const IDS_PER_QUERY: usize = 4000;
@@ -40,7 +40,7 @@ pub(crate) async fn write(
         database.insert("message_rows", &rows.messages).await?;
         database.insert("kept_span_rows", &rows.kept_spans).await
     };
-    tokio::try_join!(text, database.insert("span_rows", &rows.spans))?;
+    tokio::try_join!(text, database.insert("span_rows", &rows.spans), write_hindsight(database, &rows.hindsight))?;
     database.insert("batch_rows", &[rows.batch]).await?;
     for (table, count) in
         [("spans", rows.spans.len()), ("kept_spans", rows.kept_spans.len()), ("messages", rows.messages.len())]
@@ -48,6 +48,11 @@ pub(crate) async fn write(
         metrics.rows.get_or_create(&[("table", table)]).inc_by(count as u64);
     }
     Ok(Ack::default())
+}
+
+pub(crate) async fn write_hindsight(database: &Database, rows: &Hindsight) -> clickhouse::error::Result<()> {
+    tokio::try_join!(database.insert("feedback_rows", &rows.feedback), database.insert("cause_rows", &rows.causes))?;
+    Ok(())
 }
 
 async fn drop_counted_responses(

@@ -8,6 +8,7 @@ mod ingest;
 mod metrics;
 mod migrations;
 mod query;
+mod recall;
 mod rows;
 mod store;
 

@@ -41,7 +41,7 @@ const SUMMARIES: &str = "
 const SPANS: &str = "
     SELECT span_id, parent_span_id, name, toUnixTimestamp64Micro(start_time) AS start, start + duration_us AS end,
            outcome, route, input_tokens, output_tokens, cost_nanos AS cost, content, cluster, namespace,
-           operation, provider, request_model, response_model, conversation_id,
+           operation, provider, request_model, response_model, response_id, conversation_id,
            strings, string_lists, integers, floats, float_lists, booleans
     FROM (SELECT * FROM span_rows FINAL WHERE trace_id = ? AND expires_at > now()) AS facts
     LEFT JOIN (SELECT cluster, namespace, span_id, content FROM kept_span_rows FINAL WHERE trace_id = ? AND expires_at > now()) AS kept
@@ -102,7 +102,8 @@ pub(crate) async fn trace(database: &Database, id: &str) -> Result<Trace, QueryE
     })
 }
 
-async fn complete(database: &Database, start: String) -> Result<String, QueryError> {
+/// The one trace id that starts so.
+pub(crate) async fn complete(database: &Database, start: String) -> Result<String, QueryError> {
     if !(1..=TRACE_ID_DIGITS).contains(&start.len()) || !start.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return Err(QueryError::BadId);
     }
@@ -160,11 +161,12 @@ struct StoredSpan {
     rest: BTreeMap<String, Value>,
 }
 
-const ATTRIBUTE_COLUMNS: [(&str, &str); 5] = [
+const ATTRIBUTE_COLUMNS: [(&str, &str); 6] = [
     ("operation", attr::OPERATION),
     ("provider", attr::PROVIDER),
     ("request_model", attr::REQUEST_MODEL),
     ("response_model", attr::RESPONSE_MODEL),
+    ("response_id", attr::RESPONSE_ID),
     ("conversation_id", attr::CONVERSATION_ID),
 ];
 

@@ -1,5 +1,7 @@
 //! From a batch to the rows of the tables. No I/O.
 
+mod hindsight;
+
 use std::collections::HashMap;
 
 use clickhouse::Row;
@@ -8,6 +10,8 @@ use serde::Serialize;
 use tracekeep_genai::{Usd, attr};
 use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::ingest::{Batch, Content, Fact, MessageId, message_id};
+
+pub(crate) use self::hindsight::Hindsight;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum InvalidBatch {
@@ -25,6 +29,7 @@ pub(crate) struct SpanRow {
     namespace: String,
     workload: String,
     pod: String,
+    run: u64,
     trace_id: String,
     span_id: String,
     parent_span_id: String,
@@ -38,6 +43,7 @@ pub(crate) struct SpanRow {
     provider: String,
     request_model: String,
     response_model: String,
+    response_id: String,
     conversation_id: String,
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
@@ -88,6 +94,7 @@ pub(crate) struct Rows {
     pub(crate) spans: Vec<SpanRow>,
     pub(crate) kept_spans: Vec<KeptSpanRow>,
     pub(crate) messages: Vec<MessageRow>,
+    pub(crate) hindsight: Hindsight,
     pub(crate) batch: BatchRow,
     /// Those of the wanted messages that the batch does not hold.
     pub(crate) missing: Vec<MessageId>,
@@ -114,13 +121,18 @@ impl Rows {
         }
         let Identity { cluster, namespace, workload, pod } = sender.clone();
         Ok(Self {
-            spans: batch.facts.into_iter().map(|fact| SpanRow::new(sender, fact)).collect::<Result<_, _>>()?,
+            spans: batch
+                .facts
+                .into_iter()
+                .map(|fact| SpanRow::new(sender, batch.run, fact))
+                .collect::<Result<_, _>>()?,
             kept_spans: batch
                 .contents
                 .into_iter()
                 .map(|content| KeptSpanRow::new(sender, content))
                 .collect::<Result<_, _>>()?,
             messages,
+            hindsight: Hindsight::new(batch.run, batch.verdicts, batch.feedback),
             batch: BatchRow {
                 cluster,
                 namespace,
@@ -136,13 +148,14 @@ impl Rows {
 }
 
 impl SpanRow {
-    fn new(sender: &Identity, Fact { span, expires_at }: Fact) -> Result<Self, InvalidBatch> {
+    fn new(sender: &Identity, run: u64, Fact { span, expires_at }: Fact) -> Result<Self, InvalidBatch> {
         let Identity { cluster, namespace, workload, pod } = sender.clone();
         let mut row = Self {
             cluster,
             namespace,
             workload,
             pod,
+            run,
             trace_id: id("trace id", &span.trace_id, 16)?,
             span_id: id("span id", &span.span_id, 8)?,
             parent_span_id: id(
@@ -180,6 +193,7 @@ impl SpanRow {
             (attr::PROVIDER, Value::StringValue(text)) => self.provider = text,
             (attr::REQUEST_MODEL, Value::StringValue(text)) => self.request_model = text,
             (attr::RESPONSE_MODEL, Value::StringValue(text)) => self.response_model = text,
+            (attr::RESPONSE_ID, Value::StringValue(text)) => self.response_id = text,
             (attr::CONVERSATION_ID, Value::StringValue(text)) => self.conversation_id = text,
             (attr::INPUT_TOKENS, Value::IntValue(count)) => self.input_tokens = count.try_into().ok(),
             (attr::OUTPUT_TOKENS, Value::IntValue(count)) => self.output_tokens = count.try_into().ok(),

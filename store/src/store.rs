@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
@@ -10,10 +11,12 @@ use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::files::DirLock;
 use tracekeep_service::{Supervisor, bind, serve, tls};
 
+use crate::api::{Api, IngestRoom};
 use crate::engine::Engine;
 use crate::identity::StoreIdentity;
 use crate::metrics::Metrics;
-use crate::{DataDir, api, migrations};
+use crate::recall::Recalls;
+use crate::{DataDir, migrations};
 
 pub struct Config {
     pub data: DataDir,
@@ -55,7 +58,10 @@ impl Store {
         let url = format!("https://127.0.0.1:{}", listener.local_addr()?.port());
         let secrets = data.secrets()?;
         let access = StoreAccess { url, ca: identity.ca, token: secrets.reader_token.clone() };
-        let router = api::router(database, identity.verifier, secrets, metrics);
+        let (database, recalls) = (Arc::new(database), Arc::<Recalls>::default());
+        tasks.spawn("calling in text", recalls.clone().run(database.clone()));
+        let (verifier, ingest_room) = (identity.verifier, IngestRoom::default());
+        let router = Api { database, recalls, verifier, secrets, metrics, ingest_room, stop: stop.clone() }.router();
         tasks.spawn_graceful(
             "the API",
             serve(listener, Some(tls::server_config(&identity.certified)?), router, stop.clone()),

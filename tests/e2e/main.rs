@@ -41,6 +41,7 @@ async fn in_a_cluster() {
         the_first_call_is_governed_and_other_traffic_passes,
         every_payment_of_fifty_users_is_kept,
         labels_price_lists_and_the_agents_own_spans_reach_the_store,
+        a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in,
         a_missing_schema_withholds_text_until_it_is_applied,
         only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
         the_stores_volume_outlasts_its_pod,
@@ -144,6 +145,36 @@ async fn labels_price_lists_and_the_agents_own_spans_reach_the_store(installatio
         FROM spans WHERE workload = 'instrumented' AND is_call";
     assert_eq!(row(call).await, json!(["clerk", "1.4.2", "negotiated", 1]));
     assert_eq!(row("SELECT workload FROM spans WHERE name = 'plan'").await, json!(["instrumented"]));
+}
+
+async fn a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in(installation: &Installation) {
+    // Each pod asks a model and then calls the next. The first is a Job, which ends as soon as it hears of the failure.
+    let mut next = String::new();
+    for (name, question) in [("third", "overload"), ("second", "second thoughts")] {
+        apply(REDIRECTED, pod(name, &installation.agent(&["/app/probe.py", "serve_hop", question, &next]))).await;
+        let log = async || try_kubectl(&format!("logs -n {REDIRECTED} {name} -c agent"), &[]).await.ok();
+        eventually(name, async || log().await.filter(|log| log.contains("listening"))).await;
+        next = get(REDIRECTED, &format!("pod/{name}")).await["status"]["podIP"].as_str().unwrap().to_owned();
+    }
+    let (failing, ordinary) = ("a".repeat(32), "b".repeat(32));
+    run_job(REDIRECTED, "caller", &installation.agent(&["/app/probe.py", "call_hops", &next, &failing, &ordinary]))
+        .await;
+    let kept = async |trace: &str, expected: Value| {
+        let asked = format!(
+            "SELECT arraySort(groupArray(workload || ' ' || keep_reason)) FROM spans
+             JOIN kept_spans USING (trace_id, span_id) WHERE trace_id = '{trace}' AND notEmpty(content)"
+        );
+        eventually(trace, async || (row(&asked).await[0] == expected).then_some(())).await;
+    };
+    kept(&failing, json!(["caller error", "second error", "third error"])).await;
+    assert!(store_cli(&["trace", &failing]).await.contains("second thoughts"));
+
+    // By now the second pod has long ended that turn, as ordinary.
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    kept(&ordinary, json!([])).await;
+    store_cli(&["feedback", &ordinary, "--thumbs=down"]).await;
+    kept(&ordinary, json!(["second thumbs_down"])).await;
+    kubectl(&format!("delete -n {REDIRECTED} pod second third --wait=false")).await;
 }
 
 async fn a_missing_schema_withholds_text_until_it_is_applied(installation: &Installation) {

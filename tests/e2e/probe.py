@@ -51,6 +51,52 @@ def instrumented():
         assert client.connect_ex((os.environ["GREETER"].split(",")[0], 9)) == errno.ECONNREFUSED
 
 
+def post(url, body, traceparent):
+    import json
+    import urllib.error
+    import urllib.request
+
+    headers = {"content-type": "application/json", "traceparent": traceparent}
+    try:
+        return urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).status
+    except urllib.error.HTTPError as failure:
+        return failure.code
+
+
+def ask(question, traceparent):
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": question}]}
+    return post("https://api.openai.com/v1/chat/completions", request, traceparent)
+
+
+def serve_hop():
+    """Asks its question, and on /deep passes the call on to the next pod."""
+    import http.server
+    import signal
+
+    question, following = sys.argv[2:]
+
+    class Hop(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            status = ask(question, self.headers["traceparent"])
+            if following and self.path == "/deep":
+                status = post(f"http://{following}:8000/deep", {}, self.headers["traceparent"])
+            self.send_response(status)
+            self.end_headers()
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    server = http.server.HTTPServer(("", 8000), Hop)
+    print("listening", flush=True)
+    server.serve_forever()
+
+
+def call_hops():
+    following, failing, ordinary = sys.argv[2], *(f"00-{trace}-{'1' * 16}-01" for trace in sys.argv[3:])
+    assert post(f"http://{following}:8000/", {}, ordinary) == 200
+    assert ask("first things first", failing) == 200
+    assert post(f"http://{following}:8000/deep", {}, failing) == 503
+
+
 def keep_paying():
     """Pays ten times a second on one kept-alive connection, as an SDK would."""
     import signal

@@ -4,10 +4,13 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tracekeep_tests::{Sidecar, Store, Upstream, eventually, files_under};
 
 use crate::agent::keep_all;
+use crate::reported;
 
 /// Each has a part that survives any encoding, and would show if only the rest were masked.
 const SECRETS: [(&str, &str); 6] = [
@@ -19,7 +22,7 @@ const SECRETS: [(&str, &str); 6] = [
     ("sk-planted0123456789abcdefghij", "planted"),
 ];
 
-/// Each has a URL, a request, and a reply or the events of one.
+/// Each has a URL, a request, and a reply or the pieces of one; or it is a span.
 fn exchanges() -> Vec<Value> {
     serde_saphyr::from_str(include_str!("leaks.yaml")).unwrap()
 }
@@ -48,13 +51,45 @@ fn plantings(value: &Value, secret: &str) -> Vec<Value> {
     }
 }
 
-fn reply(exchange: &Value) -> ([(&'static str, &'static str); 1], String) {
-    match exchange["events"].as_array() {
-        Some(events) => {
-            ([("content-type", "text/event-stream")], events.iter().map(|event| format!("data: {event}\n\n")).collect())
-        }
-        None => ([("content-type", "application/json")], exchange["reply"].to_string()),
-    }
+/// The secret in two halves, in consecutive events.
+fn split(exchange: &Value, secret: &str, at: usize) -> Value {
+    let halves = exchange.to_string().replace('<', &format!("say {}", &secret[..at])).replace('>', &secret[at..]);
+    serde_json::from_str(&halves).unwrap()
+}
+
+fn aws_frame(frame: &Value) -> Vec<u8> {
+    let kind = frame[0].as_str().unwrap_or_default();
+    let payload =
+        if kind == "chunk" { json!({"bytes": STANDARD.encode(frame[1].to_string())}) } else { frame[1].clone() };
+    let message = if kind.contains("Exception") { "exception" } else { "event" };
+    let header = |name: &str, value: &str| {
+        [&[name.len() as u8], name.as_bytes(), &[7, 0, value.len() as u8], value.as_bytes()].concat()
+    };
+    let headers = [header(":message-type", message), header(&format!(":{message}-type"), kind)].concat();
+    let payload = payload.to_string();
+    let lengths = [(16 + headers.len() + payload.len()) as u32, headers.len() as u32, 0].map(u32::to_be_bytes);
+    [lengths.as_flattened(), &headers, payload.as_bytes(), &[0; 4]].concat()
+}
+
+fn reply(exchange: &Value) -> ([(&'static str, &'static str); 1], Vec<u8>) {
+    let framed =
+        |key: &str, frame: fn(&Value) -> Vec<u8>| Some(exchange[key].as_array()?.iter().flat_map(frame).collect());
+    let forms = [
+        ("text/event-stream", framed("events", |event| format!("data: {event}\n\n").into())),
+        ("application/x-ndjson", framed("lines", |line| format!("{line}\n").into())),
+        ("application/vnd.amazon.eventstream", framed("frames", aws_frame)),
+        ("application/json", Some(exchange["reply"].to_string().into())),
+    ];
+    forms.into_iter().find_map(|(kind, body)| Some(([("content-type", kind)], body?))).unwrap()
+}
+
+fn export(planted: &Value, number: usize) -> Value {
+    let mut span = reported::span(1, None, reported::now(), &planted["attributes"]);
+    span["traceId"] = format!("{:032x}", number + 1).into();
+    span["events"] = json!([{"name": planted["name"], "attributes": span["attributes"]}]);
+    span["status"] = json!({"code": 2, "message": planted["status"]["message"].as_str().unwrap_or_default()});
+    span["name"] = planted["name"].clone();
+    json!({"resourceSpans": [{"scopeSpans": [{"scope": {"name": planted["name"]}, "spans": [span]}]}]})
 }
 
 #[tokio::test]
@@ -63,13 +98,24 @@ async fn a_secret_in_any_position_of_any_format_leaves_no_trace() {
     let answered = current.clone();
     let upstream = Upstream::start(Router::new().fallback(async move |_: String| reply(&answered.lock().unwrap())));
     let destination = format!("--store={}", store.credential("shop").await.0.display());
-    let mut sidecar = Sidecar::start_with(&upstream, &keep_all(), &[&destination, "--otlp-file=spans.jsonl"]).await;
-    let (client, mut random, mut calls) = (sidecar.client(), fastrand::Rng::with_seed(4), 0);
+    let args = [&destination, "--otlp-file=spans.jsonl", "--otlp-listen=127.0.0.1:0"];
+    let mut sidecar = Sidecar::start_with(&upstream, &keep_all(), &args).await;
+    let (client, mut random, mut calls, mut exports) = (sidecar.client(), fastrand::Rng::with_seed(4), 0, 0);
+    let receiver = format!("http://{}/v1/traces", sidecar.process.logged("otlp").await);
     for mut exchange in exchanges() {
-        let url = exchange.as_object_mut().unwrap().remove("url").unwrap();
-        for position in 0..plantings(&exchange, "").len() {
+        let url = exchange.as_object_mut().unwrap().remove("url");
+        let (positions, splits) =
+            (plantings(&exchange, "").len(), if exchange.to_string().contains('<') { 12 } else { 0 });
+        for position in 0..positions + splits {
             let (secret, _) = SECRETS[random.usize(..SECRETS.len())];
-            let planted = plantings(&exchange, secret).swap_remove(position);
+            let planted = plantings(&exchange, secret).into_iter().nth(position);
+            let planted = planted.unwrap_or_else(|| split(&exchange, secret, random.usize(1..secret.len())));
+            let Some(url) = &url else {
+                let request = client.post(&receiver).json(&export(&planted["span"], exports));
+                request.send().await.unwrap().error_for_status().unwrap();
+                exports += 1;
+                continue;
+            };
             let mut request =
                 client.post(format!("http://{}?q={secret}", url.as_str().unwrap())).json(&planted["request"]);
             for header in
@@ -82,8 +128,9 @@ async fn a_secret_in_any_position_of_any_format_leaves_no_trace() {
             calls += 1;
         }
     }
-    let stored_all = async || (store.row("SELECT countIf(is_call) FROM spans").await[0] == calls).then_some(());
-    eventually("the last call", stored_all).await;
+    let sent = "SELECT countIf(integers['server.port'] > 0), countIf(mapContains(strings, 'tracekeep.reported.by')) FROM spans";
+    let stored_all = async || (store.row(sent).await == json!([calls, exports])).then_some(());
+    eventually("the last span", stored_all).await;
     let metrics = sidecar.process.admin("/metrics").await;
     let finished = sidecar.stop().await;
     assert_eq!(finished.calls().len(), calls);

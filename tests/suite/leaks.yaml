@@ -72,3 +72,76 @@
 - url: tool.test/send
   request: {to: [t], n: 1}
   reply: {status: s}
+# Streams. Besides, a secret is split over each "<" and the ">" that follows it.
+- url: api.openai.com/v1/chat/completions
+  request: {model: m, stream: true}
+  events:
+    - {choices: [{delta: {content: "<"}}]}
+    - {choices: [{delta: {content: ">", reasoning_content: "<"}}]}
+    - {choices: [{delta: {reasoning_content: ">", tool_calls: [{index: 0, id: c, function: {name: f, arguments: "<"}}]}}]}
+    - {choices: [{delta: {tool_calls: [{index: 0, function: {arguments: ">"}}]}}]}
+- url: api.openai.com/v1/responses
+  request: {model: m, stream: true}
+  events:
+    - {type: response.created, response: {id: i, model: m}}
+    - {type: response.output_text.delta, output_index: 0, delta: "<"}
+    - {type: response.output_text.delta, output_index: 0, delta: ">"}
+    - {type: response.failed, response: {status: failed, error: {code: c, message: m}}}
+- url: api.anthropic.com/v1/messages
+  request: {model: m, stream: true}
+  events:
+    - {type: message_start, message: {id: i, model: m}}
+    - {type: content_block_delta, index: 0, delta: {type: thinking_delta, thinking: "<"}}
+    - {type: content_block_delta, index: 0, delta: {type: thinking_delta, thinking: ">"}}
+    - {type: content_block_start, index: 1, content_block: {type: tool_use, id: c, name: f}}
+    - {type: content_block_delta, index: 1, delta: {type: input_json_delta, partial_json: "<"}}
+    - {type: content_block_delta, index: 1, delta: {type: input_json_delta, partial_json: ">"}}
+    - {type: error, error: {type: t, message: m}}
+- url: generativelanguage.googleapis.com/v1beta/models/gemini:streamGenerateContent
+  request: {contents: []}
+  events:
+    - {candidates: [{content: {parts: [{text: "<"}]}}]}
+    - {candidates: [{content: {parts: [{text: ">"}]}}], promptFeedback: {blockReason: r}}
+- url: api.cohere.com/v2/chat
+  request: {model: m, stream: true}
+  events:
+    - {type: content-delta, index: 0, delta: {message: {content: {text: "<"}}}}
+    - {type: content-delta, index: 0, delta: {message: {content: {text: ">"}}}}
+    - {type: message-end, delta: {finish_reason: ERROR, error: e}}
+- url: ollama.test/api/chat
+  request: {model: m, messages: []}
+  lines: [{message: {content: "<"}}, {message: {content: ">"}}, {error: e}]
+- url: bedrock-runtime.us-east-1.amazonaws.com/model/m/converse-stream
+  request: {messages: []}
+  frames:
+    - [contentBlockDelta, {contentBlockIndex: 0, delta: {text: "<"}}]
+    - [contentBlockDelta, {contentBlockIndex: 0, delta: {text: ">"}}]
+    - [contentBlockStart, {contentBlockIndex: 1, start: {toolUse: {toolUseId: c, name: f}}}]
+    - [messageStop, {stopReason: r}]
+    - [modelStreamErrorException, {message: m}]
+- url: bedrock-runtime.us-east-1.amazonaws.com/model/meta.llama/invoke-with-response-stream
+  request: {prompt: t}
+  frames: [[chunk, {generation: "<"}], [chunk, {generation: ">", stop_reason: r}]]
+- url: mcp.test/mcp
+  request: {jsonrpc: "2.0", id: 1, method: tools/call, params: {name: f}}
+  events:
+    - {jsonrpc: "2.0", method: notifications/message, params: {data: d}}
+    - {jsonrpc: "2.0", id: 1, result: {isError: true, structuredContent: {a: b}}}
+- url: agent.test/rpc
+  request: {jsonrpc: "2.0", id: 1, method: SendStreamingMessage, params: {message: {parts: []}}}
+  events:
+    - {jsonrpc: "2.0", id: 1, result: {artifactUpdate: {taskId: t, artifact: {artifactId: a, parts: [{text: "<"}]}}}}
+    - {jsonrpc: "2.0", id: 1, result: {artifactUpdate: {append: true, artifact: {artifactId: a, parts: [{text: ">"}]}}}}
+# The agent's own spans. Each event has the span's attributes too.
+- span:
+    name: s
+    status: {code: 2, message: m}
+    attributes:
+      {gen_ai.operation.name: chat, gen_ai.system: s, gen_ai.request.model: m, gen_ai.response.id: i, error.type: e,
+       gen_ai.response.finish_reasons: [r], gen_ai.agent.name: a, gen_ai.prompt.name: p, gen_ai.conversation.id: c,
+       gen_ai.input.messages: '[{"role":"user"}]', user.id: u, url.full: u, recipients: [team], count: 1}
+- span:
+    name: s
+    attributes:
+      {openinference.span.kind: TOOL, tool.name: f, tool.id: c, input.value: i, output.value: o, session.id: s,
+       llm.input_messages.0.message.content: t, ai.prompt: p, traceloop.entity.input: i, exception.message: m}

@@ -7,6 +7,7 @@ mod context;
 mod export;
 mod frameworks;
 mod leaks;
+mod recalls;
 mod redaction;
 mod relay;
 mod reported;

@@ -9,12 +9,12 @@ use crate::agent::{CHAT, answer, payments_policy, question};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 
-fn now() -> u128 {
+pub(crate) fn now() -> u128 {
     UNIX_EPOCH.elapsed().unwrap().as_nanos()
 }
 
 /// In OTLP/JSON. It ends now.
-fn span(id: u8, parent: Option<u8>, start: u128, attributes: &Value) -> Value {
+pub(crate) fn span(id: u8, parent: Option<u8>, start: u128, attributes: &Value) -> Value {
     let any = |value: &Value| match value {
         Value::Array(items) => {
             json!({"arrayValue": {"values": items.iter().map(|item| json!({"stringValue": item})).collect::<Value>()}})

@@ -12,7 +12,7 @@ use tracekeep_protocol::ingest::{self, Ack, Batch, Content, Fact, Message, Refer
 use tracekeep_service::tls::private_client;
 use tracekeep_tests::{Process, Sidecar, Store, Upstream, binary, eventually, files_under, output};
 
-use crate::agent::{keep_all, payment, payments_policy, question, say, turn};
+use crate::agent::{keep_all, payment, payments_policy, question, say, step, turn};
 
 async fn sidecar(upstream: &Upstream, store: &Store, spec: &Value) -> Sidecar {
     Sidecar::start_with(upstream, spec, &["--store", store.credential("shop").await.0.to_str().unwrap()]).await
@@ -124,13 +124,18 @@ async fn each_message_is_sent_and_stored_once() {
 #[tokio::test]
 async fn an_auditor_can_ask_which_agents_send_cards_to_which_provider() {
     let (upstream, store) = (Upstream::standin(), Store::start().await);
-    let sidecar = sidecar(&upstream, &store, &keep_all()).await;
-    turn(&sidecar.client(), &mut payment("A-1")).await;
-    turn(&sidecar.client(), &mut question("no card here")).await;
-    sidecar.stop().await;
+    let scan_only = json!({"sampling": {"percent": 0}, "redaction": {"scanEveryCall": true}});
+    for spec in [keep_all(), scan_only] {
+        let sidecar = sidecar(&upstream, &store, &spec).await;
+        step(&sidecar.client(), &mut payment("A-1")).await;
+        step(&sidecar.client(), &mut question("no card here")).await;
+        sidecar.stop().await;
+    }
+    let of_every_call = "SELECT provider, count() FROM spans WHERE integers['tracekeep.findings.card'] > 0 GROUP BY 1";
+    assert_eq!(store.row(of_every_call).await, json!(["openai", 1]));
     let asked = "SELECT provider, count() FROM spans JOIN kept_spans USING (trace_id, span_id)
         WHERE findings['card'] > 0 AND provider != '' GROUP BY provider";
-    assert_eq!(store.row(asked).await, json!(["openai", 2]));
+    assert_eq!(store.row(asked).await, json!(["openai", 1]));
 }
 
 #[tokio::test]

@@ -208,6 +208,22 @@ spec:
                     minimum: 2
                     description: "Keeps every turn that asks this often for one tool with the same arguments. Default: 3."
                     maximum: 64
+                  scoreBelow:
+                    type: number
+                    format: double
+                    description: "Keeps every turn that is given a score below this within the hold. Default: 0.5."
+                  scoreNames:
+                    type: array
+                    items:
+                      type: string
+                    description: "Globs for the names of the scores to which scoreBelow applies. Default: all."
+                    maxItems: 64
+                  handOverTools:
+                    type: array
+                    items:
+                      type: string
+                    description: "Globs for the tools that hand a conversation to a person. Default: names such as transfer_to_human and escalate."
+                    maxItems: 64
                   ignore:
                     type: array
                     items:
@@ -220,6 +236,10 @@ spec:
                       - unparseable
                       - refused
                       - truncated
+                      - hand_over
+                      - low_score
+                      - thumbs_down
+                      - denied
                       - tool_failure
                       - timeout
                       - error
@@ -228,7 +248,7 @@ spec:
                   hold:
                     type: string
                     maxLength: 32
-                    description: "How long the text of an idle turn stays in the sidecar's memory, in case a later call makes the turn worth keeping. Default: 15m."
+                    description: "How long the text of an idle turn stays in the sidecar's memory, in case a later call, another pod or feedback makes the turn worth keeping. Default: 15m."
                 description: Which turns keep their text. Every call is counted whatever this says.
                 x-kubernetes-preserve-unknown-fields: true
               redaction:
@@ -240,6 +260,9 @@ spec:
                       type: string
                     description: "Names of RedactionSchemas. Built in: pci, gdpr, hipaa and pipl. While one is missing, no text is kept."
                     maxItems: 32
+                  scanEveryCall:
+                    type: boolean
+                    description: "Whether the text of turns that are not kept is scanned too, so that every span counts the personal data in it. It costs CPU. Default: false."
                 description: What is masked beyond the built-in detectors, which are always on.
                 x-kubernetes-preserve-unknown-fields: true
               retention:

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ pub struct Policy {
 impl Policy {
     /// A policy that only names schemas.
     pub fn redacting(schemas: impl Iterator<Item = String>) -> Self {
-        let redaction = Some(Redaction { schemas: schemas.map(Into::into).collect() });
+        let redaction = Some(Redaction { schemas: schemas.map(Into::into).collect(), scan_every_call: None });
         let spec = TracePolicySpec { redaction, ..TracePolicySpec::default() };
         Self { name: String::new(), namespace: String::new(), uid: String::new(), generation: 1, spec }
     }
@@ -252,16 +253,33 @@ impl EffectivePolicy {
     }
 
     /// The strongest reason that one step gives to keep its turn.
-    pub fn verdict(&self, treatment: &Treatment, trace_id: &[u8; 16], signs: &Signs) -> Option<KeepReason> {
+    pub fn verdict(&self, treatment: &Treatment, trace_id: &[u8; 16], signs: &Signs<'_>) -> Option<KeepReason> {
         if self.policies.is_empty() {
             return None;
         }
-        let anomaly = |spec: &TracePolicySpec| signs.anomaly(spec.sampling.as_ref().unwrap_or(&Sampling::default()));
         let reasons = [
             treatment.high_risk.then_some(KeepReason::HighRisk),
             is_sampled(trace_id, treatment.percent).then_some(KeepReason::Sampled),
         ];
-        reasons.into_iter().chain(self.specs().map(anomaly)).flatten().max()
+        reasons.into_iter().chain(self.samplings().map(|sampling| signs.anomaly(sampling))).flatten().max()
+    }
+
+    /// Whether a reason that comes from outside the pod keeps a turn here.
+    pub fn heeds(&self, reason: KeepReason) -> bool {
+        self.samplings().any(|sampling| !sampling.ignore.contains(&reason))
+    }
+
+    pub fn is_low_score(&self, name: &str, score: f64) -> bool {
+        self.samplings().any(|sampling| sampling.is_low_score(name, score))
+    }
+
+    pub fn scans_every_call(&self) -> bool {
+        self.specs().filter_map(|spec| spec.redaction.as_ref()).any(|redaction| redaction.scan_every_call == Some(true))
+    }
+
+    fn samplings(&self) -> impl Iterator<Item = &Sampling> {
+        static UNSET: LazyLock<Sampling> = LazyLock::new(Sampling::default);
+        self.specs().map(|spec| spec.sampling.as_ref().unwrap_or(&UNSET))
     }
 
     fn specs(&self) -> impl Iterator<Item = &TracePolicySpec> {

@@ -1,15 +1,22 @@
 //! Why a turn keeps its text.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::glob::NameGlob;
 use crate::spec::Sampling;
 
 const DEFAULT_SLOWER_THAN: Duration = Duration::from_secs(120);
 const DEFAULT_COSTLIER_THAN_USD: f64 = 1.0;
 const DEFAULT_REPEATED_TOOL_CALLS: u32 = 3;
+const DEFAULT_SCORE_BELOW: f64 = 0.5;
+static DEFAULT_HAND_OVER_TOOLS: LazyLock<NameGlob> = LazyLock::new(|| {
+    let names = "{*escalat*,*{to,ask,request,call,contact}{human,[_-]human,[_-]a[_-]human}*,*human*hand{off,over}*,*live{agent,[_-]agent}*}";
+    names.to_owned().try_into().expect("it is a glob")
+});
 
 // From the weakest reason to the strongest; a turn records its strongest. A policy can name only the anomalies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +31,10 @@ pub enum KeepReason {
     Unparseable,
     Refused,
     Truncated,
+    HandOver,
+    LowScore,
+    ThumbsDown,
+    Denied,
     ToolFailure,
     Timeout,
     Error,
@@ -33,7 +44,7 @@ pub enum KeepReason {
 
 /// What one step, and its turn so far, show.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Signs {
+pub struct Signs<'a> {
     /// How the step fell short, by its outcome.
     pub shortfall: Option<KeepReason>,
     /// Whether structured output or a tool's arguments failed to parse.
@@ -42,9 +53,11 @@ pub struct Signs {
     pub turn_cost_usd: f64,
     /// The most times that the turn has asked for one tool with the same arguments.
     pub tool_repeats: u32,
+    /// The tools that the step runs or asks for.
+    pub tools: &'a [String],
 }
 
-impl Signs {
+impl Signs<'_> {
     /// The strongest anomaly under one policy's settings.
     pub(crate) fn anomaly(&self, sampling: &Sampling) -> Option<KeepReason> {
         let slower_than = sampling.slower_than.map_or(DEFAULT_SLOWER_THAN, |limit| limit.0);
@@ -53,6 +66,7 @@ impl Signs {
         let anomalies = [
             self.shortfall,
             self.unparseable.then_some(KeepReason::Unparseable),
+            self.tools.iter().any(|tool| sampling.hands_over(tool)).then_some(KeepReason::HandOver),
             (self.tool_repeats >= repeats).then_some(KeepReason::Loop),
             (self.turn_cost_usd > costlier_than).then_some(KeepReason::Costly),
             (self.took > slower_than).then_some(KeepReason::Slow),
@@ -61,22 +75,49 @@ impl Signs {
     }
 }
 
-impl KeepReason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sampled => "sampled",
-            Self::Slow => "slow",
-            Self::Costly => "costly",
-            Self::Aborted => "aborted",
-            Self::Loop => "loop",
-            Self::Unparseable => "unparseable",
-            Self::ToolFailure => "tool_failure",
-            Self::Refused => "refused",
-            Self::Truncated => "truncated",
-            Self::Timeout => "timeout",
-            Self::Error => "error",
-            Self::HighRisk => "high_risk",
+impl Sampling {
+    pub(crate) fn is_low_score(&self, name: &str, score: f64) -> bool {
+        let counts = self.score_names.is_empty() || self.score_names.iter().any(|glob| glob.matches(name));
+        counts
+            && score < self.score_below.unwrap_or(DEFAULT_SCORE_BELOW)
+            && !self.ignore.contains(&KeepReason::LowScore)
+    }
+
+    fn hands_over(&self, tool: &str) -> bool {
+        match &self.hand_over_tools[..] {
+            [] => DEFAULT_HAND_OVER_TOOLS.matches(tool),
+            listed => listed.iter().any(|glob| glob.matches(tool)),
         }
+    }
+}
+
+impl KeepReason {
+    /// In the order of the variants.
+    const NAMES: [(Self, &str); 16] = [
+        (Self::Sampled, "sampled"),
+        (Self::Slow, "slow"),
+        (Self::Costly, "costly"),
+        (Self::Aborted, "aborted"),
+        (Self::Loop, "loop"),
+        (Self::Unparseable, "unparseable"),
+        (Self::Refused, "refused"),
+        (Self::Truncated, "truncated"),
+        (Self::HandOver, "hand_over"),
+        (Self::LowScore, "low_score"),
+        (Self::ThumbsDown, "thumbs_down"),
+        (Self::Denied, "denied"),
+        (Self::ToolFailure, "tool_failure"),
+        (Self::Timeout, "timeout"),
+        (Self::Error, "error"),
+        (Self::HighRisk, "high_risk"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find_map(|(reason, known)| (known == name).then_some(reason))
     }
 }
 
@@ -85,4 +126,27 @@ impl KeepReason {
 pub(crate) fn is_sampled(trace_id: &[u8; 16], percent: f64) -> bool {
     const VALUES: u128 = 1 << 56;
     u128::from_be_bytes(*trace_id) % VALUES < (percent / 100.0 * VALUES as f64) as u128
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_reason_has_its_own_name() {
+        assert!(KeepReason::NAMES.into_iter().all(|(reason, name)| reason.name() == name));
+        assert_eq!(KeepReason::NAMES.len(), KeepReason::HighRisk as usize + 1);
+    }
+
+    #[test]
+    fn a_hand_over_is_to_a_person_and_not_to_another_agent() {
+        for tool in
+            ["transfer_to_human_agents", "escalateTicket", "handoffToHuman", "ask_a_human", "connect_live_agent"]
+        {
+            assert!(Sampling::default().hands_over(tool), "{tool}");
+        }
+        for tool in ["transfer_to_billing_agent", "handoff", "format_human_readable", "humanize"] {
+            assert!(!Sampling::default().hands_over(tool), "{tool}");
+        }
+    }
 }

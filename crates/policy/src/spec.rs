@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
+use crate::glob::NameGlob;
 use crate::preset::Preset;
 use crate::prices::Dollars;
 use crate::{KeepReason, Period, Route, Selector};
@@ -59,22 +60,38 @@ pub struct Sampling {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 2, max = 64))]
     pub repeated_tool_calls: Option<u32>,
+    /// Keeps every turn that is given a score below this within the hold. Default: 0.5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score_below: Option<f64>,
+    /// Globs for the names of the scores to which scoreBelow applies. Default: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub score_names: Vec<NameGlob>,
+    /// Globs for the tools that hand a conversation to a person. Default: names such as transfer_to_human and escalate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub hand_over_tools: Vec<NameGlob>,
     /// Anomalies that do not keep a turn. Default: none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub ignore: Vec<KeepReason>,
-    /// How long the text of an idle turn stays in the sidecar's memory, in case a later call makes
-    /// the turn worth keeping. Default: 15m.
+    /// How long the text of an idle turn stays in the sidecar's memory, in case a later call, another
+    /// pod or feedback makes the turn worth keeping. Default: 15m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Period>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Redaction {
     /// Names of RedactionSchemas. Built in: pci, gdpr, hipaa and pipl. While one is missing, no text is kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub schemas: Vec<SchemaName>,
+    /// Whether the text of turns that are not kept is scanned too, so that every span counts the
+    /// personal data in it. It costs CPU. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan_every_call: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -68,6 +68,32 @@ fn words_are_whole_in_english_and_found_anywhere_in_chinese() {
 }
 
 #[test]
+fn a_pattern_with_word_boundaries_is_found_beside_chinese() {
+    let spec = r"{rules: [{name: id, pattern: '\b[A-Z][12][0-9]{8}\b|\bтайна\b|a\\b'}]}";
+    let text = r"证号B123456780已登记, XB123456780, это тайна, a\b";
+    assert_eq!(redact(&[spec], text), "证号[ID]已登记, XB123456780, это [ID], [ID]");
+}
+
+#[test]
+fn keys_of_several_words_and_paths_are_found_in_prose() {
+    let spec = "{rules: [{name: born, keys: [date_of_birth]}, {name: who, paths: [buyer.name]}]}";
+    for (text, masked) in [
+        ("Date of birth: May 1, 1990\nPlace of birth: Lyon", "Date of birth: [BORN]\nPlace of birth: Lyon"),
+        ("her date of birth: 1990-05-01; ok", "her date of birth: [BORN]; ok"),
+        (
+            r#"Got {"name": "lamp", "buyer": {"pet": {"name": "Rex"}, "name": "Kim"}} back"#,
+            r#"Got {"name": "lamp", "buyer": {"pet": {"name": "Rex"}, "name": "[WHO]"}} back"#,
+        ),
+        (
+            "{'buyer': [{'id': 1, 'name': 'Kim'}, {'name': 'Lee",
+            "{'buyer': [{'id': 1, 'name': '[WHO]'}, {'name': '[WHO]",
+        ),
+    ] {
+        assert_eq!(redact(&[spec], text), masked);
+    }
+}
+
+#[test]
 fn keys_and_paths_reach_any_depth_and_into_strings() {
     let spec = "{rules: [{name: note, keys: [gift_note], action: Drop}, {name: who, paths: ['$.orders[*].*.name']}]}";
     let order = json!({"orders": [{"buyer": {"name": "A", "giftNote": {"a": 1}}, "name": "lamp"}]});

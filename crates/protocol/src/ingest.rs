@@ -8,6 +8,8 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
+use crate::feedback;
+
 pub const PATH: &str = "/v1/ingest";
 /// `GET` with a sidecar's credential gives its [`NamespaceKey`].
 pub const KEY_PATH: &str = "/v1/key";
@@ -63,6 +65,19 @@ pub struct Batch {
     /// Those that `contents` refers to, less any that the store is known to have.
     #[prost(message, repeated, tag = "6")]
     pub messages: Vec<Message>,
+    #[prost(message, repeated, tag = "7")]
+    pub verdicts: Vec<Verdict>,
+    #[prost(message, repeated, tag = "8")]
+    pub feedback: Vec<feedback::Record>,
+}
+
+/// Says that a trace of which other pods may hold parts is kept, and not merely by percent.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Verdict {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub keep_reason: String,
 }
 
 /// A span without its text.

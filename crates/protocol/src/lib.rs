@@ -2,7 +2,9 @@
 
 pub mod control;
 pub mod credential;
+pub mod feedback;
 pub mod ingest;
 pub mod pod;
 pub mod query;
+pub mod recall;
 pub mod store_secret;

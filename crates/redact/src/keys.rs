@@ -98,15 +98,44 @@ pub(crate) fn split_key(before: &str) -> (&str, &str) {
     before.split_at(before.len() - length)
 }
 
-/// The values that follow a wanted key and a `:` or `=`.
-pub(crate) fn values(folded: &Folded<'_>, wanted: impl Fn(&str, Form) -> bool) -> Vec<Range<usize>> {
-    let (text, mut found) = (&*folded.text, Vec::<Range<usize>>::new());
-    for separator in memchr::memchr2_iter(b':', b'=', text.as_bytes()) {
-        if found.last().is_some_and(|last| separator < last.end) {
+/// As [`split_key`], but with the words before it where they make a listed key: "Date of birth".
+pub(crate) fn split_listed_key<'a>(before: &'a str, listed: &[Key]) -> (&'a str, &'a str) {
+    let (mut outside, word) = split_key(before);
+    let (end, mut longest) = (outside.len() + word.len(), outside.len());
+    let could_grow = |key: Key| !key.0.is_empty() && listed.iter().any(|listed| listed.0.starts_with(&key.0));
+    while outside.strip_suffix(' ').is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
+        && could_grow(Key::of(&before[outside.len()..end]))
+    {
+        outside = split_key(outside).0;
+        let key = Key::of(&before[outside.len()..end]);
+        if listed.iter().any(|listed| listed.covers(&key)) {
+            longest = outside.len();
+        }
+    }
+    (&before[..longest], &before[longest..end])
+}
+
+/// A key and its value, in text.
+pub(crate) struct Entry<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) form: Form,
+    pub(crate) value: Range<usize>,
+}
+
+/// The values `within` a part of the text that follow a wanted key and a `:` or `=`. Those inside one are passed over.
+pub(crate) fn entries<'a>(
+    folded: &'a Folded<'_>,
+    within: Range<usize>,
+    split: impl Fn(&'a str) -> (&'a str, &'a str),
+    wanted: impl Fn(&str, Form) -> bool,
+) -> Vec<Entry<'a>> {
+    let (text, mut found) = (&folded.text[..within.end], Vec::<Entry<'_>>::new());
+    for separator in memchr::memchr2_iter(b':', b'=', &text.as_bytes()[within.start..]).map(|at| within.start + at) {
+        if found.last().is_some_and(|last| separator < last.value.end) {
             continue;
         }
         let (before, after) = (&text[..separator], &text[separator + 1..]);
-        let ((outside, key), rest) = (split_key(before), after.trim_start_matches([' ', '\t']));
+        let ((outside, key), rest) = (split(before), after.trim_start_matches([' ', '\t']));
         let is_tight = text.as_bytes()[separator] == b'=' && rest.len() == after.len();
         let form = match rest.as_bytes() {
             // In `print("Password:", x)` the quote closes a string.
@@ -119,13 +148,30 @@ pub(crate) fn values(folded: &Folded<'_>, wanted: impl Fn(&str, Form) -> bool) -
         };
         if wanted(key, form) {
             let start = text.len() - rest.len() + usize::from(matches!(form, Form::Quoted(_)));
-            found.extend(Some(start..end_of_value(folded, start, form)).filter(|range| !range.is_empty()));
+            let value = start..end_of_value(folded, start..within.end, form);
+            found.extend((!value.is_empty()).then_some(Entry { key, form, value }));
         }
     }
     found
 }
 
-fn end_of_value(folded: &Folded<'_>, start: usize, form: Form) -> usize {
+/// The values that a path leads to in JSON that is only part of a text, is cut short, or is a Python dictionary.
+pub(crate) fn at_path(folded: &Folded<'_>, path: &[Option<Key>]) -> Vec<Range<usize>> {
+    let mut found: Vec<_> = std::iter::once(0..folded.text.len()).collect();
+    for (depth, step) in path.iter().enumerate() {
+        let leads_on = |key: &str, form| {
+            (form == Form::Nested || depth + 1 == path.len())
+                && step.as_ref().is_none_or(|step| step.covers(&Key::of(key)))
+        };
+        // The path may start at any depth, but then goes from each object to its own fields.
+        let inside = |within| entries(folded, within, split_key, |key, form| depth > 0 || leads_on(key, form));
+        let entries = found.into_iter().flat_map(inside).filter(|entry| leads_on(entry.key, entry.form));
+        found = entries.map(|entry| entry.value).collect();
+    }
+    found
+}
+
+fn end_of_value(folded: &Folded<'_>, Range { start, end }: Range<usize>, form: Form) -> usize {
     // A delimiter that is escaped more deeply than the one which opened the value is part of it.
     let (opening, mut depth) = (folded.original(&(start - 1..start)).len(), 0);
     let closes = |(offset, c): &(usize, char)| {
@@ -142,5 +188,5 @@ fn end_of_value(folded: &Folded<'_>, start: usize, form: Form) -> usize {
             Form::Bare => matches!(c, ',' | ';' | '&' | '}' | '"' | '\n' | '。'),
         }
     };
-    folded.text[start..].char_indices().find(closes).map_or(folded.text.len(), |(offset, _)| start + offset)
+    folded.text[start..end].char_indices().find(closes).map_or(end, |(offset, _)| start + offset)
 }

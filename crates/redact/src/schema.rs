@@ -1,8 +1,10 @@
 //! Rules that a policy adds to the built-in detectors, compiled.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::fold::{Folded, narrow};
 use crate::keys::{self, Key};
@@ -56,7 +58,7 @@ impl Matcher {
         if let Some((wide, plain)) = pattern.chars().find_map(|c| Some((c, narrow(c)?))) {
             return Err(RuleError::WideCharacter(wide, plain));
         }
-        let regex = Regex::new(pattern)?;
+        let regex = Regex::new(&with_ascii_boundaries(pattern))?;
         if regex.is_match("") { Err(RuleError::MatchesNothing) } else { Ok(Self::Pattern(regex)) }
     }
 
@@ -87,8 +89,14 @@ impl Matcher {
                 found.map(|groups| groups.name("value").unwrap_or(groups.get_match()).range()).collect()
             }
             Self::Words(words) => words.find(&folded.text),
-            Self::Keys(listed) => keys::values(folded, |key, _| is_listed(listed, &Key::of(key))),
-            Self::Detector(_) | Self::Paths(_) => Vec::new(),
+            Self::Keys(listed) => {
+                let split = |before| keys::split_listed_key(before, listed);
+                let found =
+                    keys::entries(folded, 0..folded.text.len(), split, |key, _| is_listed(listed, &Key::of(key)));
+                found.into_iter().map(|entry| entry.value).collect()
+            }
+            Self::Paths(paths) => paths.iter().flat_map(|path| keys::at_path(folded, path)).collect(),
+            Self::Detector(_) => Vec::new(),
         }
     }
 
@@ -106,6 +114,15 @@ impl Matcher {
             _ => false,
         }
     }
+}
+
+/// To Unicode there is no word boundary in `证号B123`, so `\b` is made to match ASCII's too.
+fn with_ascii_boundaries(pattern: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\b\{|\\.").expect("it is valid"));
+    ESCAPES.replace_all(pattern, |escape: &Captures<'_>| match &escape[0] {
+        r"\b" => r"(?:\b|(?-u:\b))".to_owned(),
+        other => other.to_owned(),
+    })
 }
 
 fn is_listed(listed: &[Key], key: &Key) -> bool {

@@ -78,6 +78,7 @@ fn other_numbers_and_code_stay_readable() {
         "4111 1111 1111 1112",
         "550e8400-e29b-41d4-a716-446655440000",
         r#"logo@2x.png, react@18.2.0, @property, a @ b, {"to": "@example.org"}"#,
+        "y = W@self.weight; tool call 1704067200 ended; docker run -u 1000:1000",
         "100 200 3000 400 500 6000",
         "the call took 12345678 ns; tool_call_id 12345678",
         "DE89370400440532013001, 110105194912310021, 000-12-3456, part AB-123-45-6789, order 078051120",
@@ -130,6 +131,10 @@ fn credentials_are_masked_under_every_policy() {
         ("access_token=t1&scope=repo", "access_token=[CREDENTIAL]&scope=repo"),
         (r#"{"stripeApiKey":"a\"b","n":1}"#, r#"{"stripeApiKey":"[CREDENTIAL]","n":1}"#),
         (r#"{\"pwd\":\"a\\\"b\"}"#, r#"{\"pwd\":\"[CREDENTIAL]\"}"#),
+        (
+            "curl -s -u 'app:hunter two' -u a:b https://a.test",
+            "curl -s -u 'app:[CREDENTIAL]' -u a:[CREDENTIAL] https://a.test",
+        ),
         ("postgres://app:p%40ss@db:5432/shop", "postgres://app:[CREDENTIAL]@db:5432/shop"),
     ] {
         assert_eq!(redact(text), masked);

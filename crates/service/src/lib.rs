@@ -3,6 +3,7 @@
 pub mod admin;
 mod backoff;
 pub mod files;
+mod lines;
 pub mod pki;
 mod process;
 mod serve;
@@ -10,6 +11,7 @@ mod supervisor;
 pub mod tls;
 
 pub use backoff::Backoff;
+pub use lines::lines;
 pub use process::{Causes, exit_code, init_logging, stop_on_signal};
 pub use serve::{accept, bearer_token, bind, serve};
 pub use supervisor::Supervisor;

@@ -54,7 +54,10 @@ pub(super) fn add_text(span: &mut otlp::Span, text: &KeptText, json_strings: boo
         }
     }
     let finding = |(name, count): (&str, u32)| pair([attr::FINDINGS, name].concat(), Some(Any::IntValue(count.into())));
-    span.attributes.extend(text.findings().into_iter().map(finding));
+    // Where every call is scanned, the counts are among the facts already.
+    if !span.attributes.iter().any(|pair| pair.key.starts_with(attr::FINDINGS)) {
+        span.attributes.extend(text.findings().into_iter().map(finding));
+    }
     span.attributes.push(label(attr::KEEP_REASON, text.reason.name()));
 }
 

@@ -10,9 +10,10 @@ use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, ResourceSpans, ScopeSpans};
 use prost::Message as _;
-use tracekeep_genai::{Span, attr};
+use tracekeep_genai::{Span, TraceId, attr};
 use tracekeep_policy::KeepReason;
-use tracekeep_protocol::ingest::{Batch, Content, Fact, Message, MessageId, Reference};
+use tracekeep_protocol::feedback;
+use tracekeep_protocol::ingest::{Batch, Content, Fact, Message, MessageId, Reference, Verdict};
 use tracekeep_redact::Redacted;
 
 use super::convert;
@@ -56,18 +57,14 @@ struct OtlpFeed {
 impl Outbox {
     pub(crate) fn new(
         store: Option<Arc<Spool>>,
+        run: u64,
         otlp: Vec<Arc<Spool>>,
         resource: &[(String, String)],
         shape: OtlpShape,
     ) -> Self {
         let attributes = resource.iter().map(|(key, value)| convert::label(key, value)).collect();
         Self {
-            store: store.map(|spool| StoreFeed {
-                spool,
-                run: fastrand::u64(..),
-                sequence: 0,
-                drafts: Default::default(),
-            }),
+            store: store.map(|spool| StoreFeed { spool, run, sequence: 0, drafts: Default::default() }),
             otlp: OtlpFeed {
                 spools: otlp,
                 resource: Resource { attributes, ..Resource::default() },
@@ -125,6 +122,17 @@ impl Sink for Outbox {
         };
         let batch = Batch { contents: vec![content], messages: messages.collect(), ..Batch::default() };
         store.append(class, &batch);
+    }
+
+    fn verdict(&mut self, trace_id: &TraceId, reason: KeepReason) {
+        let Some(store) = &mut self.store else { return };
+        let verdict = Verdict { trace_id: trace_id.into(), keep_reason: reason.name().to_owned() };
+        store.append(Class::Facts, &Batch { verdicts: vec![verdict], ..Batch::default() });
+    }
+
+    fn feedback(&mut self, record: feedback::Record) {
+        let Some(store) = &mut self.store else { return };
+        store.append(Class::Facts, &Batch { feedback: vec![record], ..Batch::default() });
     }
 
     fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>) {

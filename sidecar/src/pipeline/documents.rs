@@ -50,7 +50,7 @@ impl Held {
     }
 
     /// `None`, and counted, if redaction fails: then the text is withheld.
-    pub(super) fn scanned(&self, rules: &Rc<Rules>, metrics: &Metrics) -> Option<Rc<Scanned>> {
+    fn scanned(&self, rules: &Rc<Rules>, metrics: &Metrics) -> Option<Rc<Scanned>> {
         let mut cached = self.scanned.borrow_mut();
         if let Some(scan) = cached.as_ref().filter(|scan| Rc::ptr_eq(&scan.rules, rules)) {
             return Some(scan.result.clone());
@@ -70,6 +70,11 @@ impl Held {
         });
         Some(scanned)
     }
+}
+
+/// The text, redacted. A document that could not be is left out.
+pub(super) fn scan(content: &Content, rules: &Rc<Rules>, metrics: &Metrics) -> Vec<(Slot, Rc<Scanned>)> {
+    content.iter().filter_map(|(slot, held)| Some((*slot, held.scanned(rules, metrics)?))).collect()
 }
 
 pub(super) struct Documents {

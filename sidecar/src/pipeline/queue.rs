@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, Unreadable};
 use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::feedback;
 
 use crate::metrics::Metrics;
 use crate::receiver::ReceivedSpan;
@@ -28,6 +29,7 @@ pub(crate) enum Event {
     Ended(Box<Ended>),
     Overheard(Box<Overheard>, Lease),
     Received(Box<Received>, Lease),
+    Told(Box<Told>, Lease),
 }
 
 /// A request, once it has been sent.
@@ -67,6 +69,13 @@ pub(crate) struct Received {
     pub(crate) at: SystemTime,
 }
 
+/// Feedback that the agent has posted.
+pub(crate) struct Told {
+    pub(crate) policy: Arc<EffectivePolicy>,
+    pub(crate) feedback: feedback::Checked,
+    pub(crate) at: SystemTime,
+}
+
 impl Ended {
     pub(crate) fn pending(ticket: Ticket) -> Self {
         Self {
@@ -101,6 +110,12 @@ impl Queue {
     pub(crate) fn send_received(&self, received: Received) -> bool {
         let lease = Lease::take(&self.used, received.spans.iter().map(|span| span.bytes).sum(), ROOM_FOR_REQUESTS);
         lease.is_some_and(|lease| self.events.send(Event::Received(received.into(), lease)).is_ok())
+    }
+
+    /// False if there is no room.
+    pub(crate) fn send_told(&self, told: Told) -> bool {
+        let lease = Lease::take(&self.used, TICKET_BYTES, ROOM_FOR_REPLIES);
+        lease.is_some_and(|lease| self.events.send(Event::Told(told.into(), lease)).is_ok())
     }
 
     /// `None`, and counted, if the pipeline is hopelessly behind.

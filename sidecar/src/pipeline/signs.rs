@@ -32,7 +32,7 @@ impl Watch {
         self.tool_repeats = self.tool_repeats.max(repeats as u32);
     }
 
-    pub(super) fn signs(&self, step: &Step) -> Signs {
+    pub(super) fn signs<'a>(&self, step: &'a Step) -> Signs<'a> {
         let has = |name: &str, value: Value| step.attributes.get(name) == Some(&value);
         let shortfall = |outcome| match outcome {
             Outcome::Ok | Outcome::ToolCall => None,
@@ -51,6 +51,11 @@ impl Watch {
             took: step.end.duration_since(step.start).unwrap_or_default(),
             turn_cost_usd: self.cost.dollars(),
             tool_repeats: self.tool_repeats,
+            tools: match step.attributes.get(attr::TOOL_CALLS).or(step.attributes.get(attr::TOOL_NAME)) {
+                Some(Value::Texts(asked_for)) => asked_for,
+                Some(Value::Text(run)) => std::slice::from_ref(run),
+                _ => &[],
+            },
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use tracekeep_genai::{Document, Slot, Span, SpanId, TraceId};
 use tracekeep_policy::KeepReason;
+use tracekeep_protocol::feedback;
 use tracekeep_protocol::ingest::{MessageId, message_id};
 use tracekeep_redact::{Counts, Redacted};
 
@@ -16,6 +17,11 @@ pub(crate) trait Sink {
 
     /// A span's text, once its turn is kept, and again whenever the verdict is revised.
     fn text(&mut self, text: &KeptText);
+
+    /// Why a trace is kept, for the other pods that may hold parts of it.
+    fn verdict(&mut self, trace_id: &TraceId, reason: KeepReason);
+
+    fn feedback(&mut self, record: feedback::Record);
 
     /// A span once more, when its turn is decided, for the destinations that cannot add text later.
     fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>);
@@ -39,17 +45,21 @@ pub(crate) struct KeptText {
 impl KeptText {
     /// How many values of each type were replaced in all of it.
     pub(crate) fn findings(&self) -> BTreeMap<&str, u32> {
-        let mut totals = BTreeMap::new();
-        for (name, count) in self.documents.iter().flat_map(|(_, document)| document.findings.iter()) {
-            *totals.entry(name).or_default() += count;
-        }
-        totals
+        findings(&self.documents)
     }
 
     pub(crate) fn by_slot(&self) -> impl Iterator<Item = (Slot, impl Iterator<Item = &Scanned>)> {
         let slots = self.documents.chunk_by(|a, b| a.0 == b.0);
         slots.map(|documents| (documents[0].0, documents.iter().map(|(_, document)| &**document)))
     }
+}
+
+pub(super) fn findings(documents: &[(Slot, Rc<Scanned>)]) -> BTreeMap<&str, u32> {
+    let mut totals = BTreeMap::new();
+    for (name, count) in documents.iter().flat_map(|(_, document)| document.findings.iter()) {
+        *totals.entry(name).or_default() += count;
+    }
+    totals
 }
 
 /// A redacted document as JSON.

@@ -1,5 +1,6 @@
 //! The rules for turns that depend on time and memory, with a made-up clock.
 
+mod recalls;
 mod sampling;
 
 use std::sync::Arc;
@@ -7,9 +8,11 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, Method, StatusCode};
+use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
-use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, attr, recognise};
+use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, TraceId, attr, recognise};
 use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_policy};
+use tracekeep_protocol::feedback;
 use tracekeep_redact::Redacted;
 
 use super::*;
@@ -20,6 +23,7 @@ struct Recorded {
     /// The name of each span, and why its text is kept.
     decided: Vec<(String, Option<KeepReason>)>,
     texts: Vec<KeptText>,
+    verdicts: Vec<KeepReason>,
 }
 
 impl Sink for Recorded {
@@ -30,6 +34,12 @@ impl Sink for Recorded {
     fn text(&mut self, text: &KeptText) {
         self.texts.push(text.clone());
     }
+
+    fn verdict(&mut self, _: &TraceId, reason: KeepReason) {
+        self.verdicts.push(reason);
+    }
+
+    fn feedback(&mut self, _: feedback::Record) {}
 
     fn decided(&mut self, span: &Redacted<Span>, text: Option<&KeptText>) {
         self.decided.push((span.name.clone(), text.map(|text| text.reason)));
@@ -45,6 +55,7 @@ struct Rig {
     queue: (Queue, Receiver<Event>),
     policy: Arc<EffectivePolicy>,
     now: SystemTime,
+    registry: Registry,
 }
 
 impl Rig {
@@ -58,7 +69,8 @@ impl Rig {
         let policy = check_policy(
             &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
         );
-        let metrics = Arc::new(Metrics::new().0);
+        let (metrics, registry) = Metrics::new();
+        let metrics = Arc::new(metrics);
         Self {
             tracer: Tracer::new(
                 Settings {
@@ -74,6 +86,7 @@ impl Rig {
             queue: Queue::new(metrics),
             policy: Arc::new(EffectivePolicy::new(vec![policy.unwrap()], Vec::new(), Vec::new())),
             now: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+            registry,
         }
     }
 
@@ -127,6 +140,13 @@ impl Rig {
 
     fn pay(&mut self, trace: Option<u8>) {
         self.begin("/pay", &json!({}), trace)(self, 200, &json!({}));
+    }
+
+    fn dropped(&self, what: &str) -> u64 {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).unwrap();
+        let series = text.lines().filter(|line| line.contains(&format!("what=\"{what}\"")));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 
     fn recorded(&mut self) -> &Recorded {

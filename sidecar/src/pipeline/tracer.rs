@@ -2,6 +2,7 @@
 
 mod deferred;
 mod facts;
+mod hindsight;
 mod placement;
 mod reported;
 
@@ -152,6 +153,7 @@ impl<S: Sink> Tracer<S> {
             }
             Event::Overheard(overheard, _room) => self.overhear(*overheard),
             Event::Received(received, _room) => self.receive(*received),
+            Event::Told(told, _room) => self.pass_on(*told),
         }
         self.turns.shrink(self.hold_bytes, &mut self.context);
     }
@@ -165,6 +167,10 @@ impl<S: Sink> Tracer<S> {
 
     pub(super) fn held_bytes(&self) -> usize {
         self.context.meter.bytes()
+    }
+
+    pub(super) fn last_open_to_recall(&self) -> Option<SystemTime> {
+        self.turns.last_open_to_recall()
     }
 
     /// Decides every open turn.

@@ -10,13 +10,13 @@ use tracekeep_policy::{Call, KeepReason, Treatment};
 use tracekeep_redact::Redacted;
 
 use super::caller::Labels;
-use super::documents::{Content, Held};
+use super::documents::{Content, Held, scan};
 use super::links::Place;
 use super::meter::{Charge, Meter};
 use super::rules::Rules;
 use super::seen::{Print, Seen, Sighting};
 use super::signs::Watch;
-use super::sink::{KeptText, Sink};
+use super::sink::{KeptText, Sink, findings};
 use super::tools::{AwaitedTool, Observed};
 use crate::metrics::Metrics;
 
@@ -86,6 +86,8 @@ pub(super) struct Turn {
     pub(super) watch: Watch,
     labels: Labels,
     kept: Option<KeepReason>,
+    /// The strongest reason that the store is known to have heard.
+    announced: Option<KeepReason>,
     /// The longest that any step asks for.
     lifetime: Duration,
     revision: u32,
@@ -116,6 +118,7 @@ impl Turn {
             watch: Watch::default(),
             labels: Labels::default(),
             kept: None,
+            announced: None,
             lifetime: Duration::ZERO,
             revision: 0,
             steps: VecDeque::new(),
@@ -125,11 +128,20 @@ impl Turn {
 
     /// A turn that was forgotten and now goes on. Its root is written, and its verdict stands.
     pub(super) fn resumed(self, kept: Option<KeepReason>) -> Self {
-        Self { summary: None, kept, ..self }
+        Self { summary: None, kept, announced: kept, ..self }
     }
 
     pub(super) fn kept(&self) -> Option<KeepReason> {
         self.kept
+    }
+
+    /// Whether the agent chose the trace's id, and so may have passed it to other pods.
+    pub(super) fn may_be_shared(&self) -> bool {
+        self.place.root.is_none()
+    }
+
+    pub(super) fn note_announced(&mut self, reason: KeepReason) {
+        self.announced = self.announced.max(Some(reason));
     }
 
     /// Adds a call to the running totals. `answered` is the outcome of a step of the conversation.
@@ -215,7 +227,7 @@ impl Turn {
 
     fn describe(
         &mut self,
-        Step { attributes, labels, treatment, rules, outcome, .. }: &mut Step,
+        Step { attributes, labels, treatment, rules, outcome, content, .. }: &mut Step,
         context: &Context<impl Sink>,
     ) {
         self.labels.fill_from(labels);
@@ -229,6 +241,11 @@ impl Turn {
         attributes.add_some(attr::OUTCOME, outcome.map(Outcome::name));
         attributes.add_some(attr::ROUTE, treatment.route.take().map(Value::label));
         attributes.add(attr::POLICY_HASH, Value::label(rules.policy.hash()));
+        if rules.policy.scans_every_call() {
+            for (name, count) in findings(&scan(content, rules, &context.metrics)) {
+                attributes.add([attr::FINDINGS, name].concat(), u64::from(count));
+            }
+        }
         if let Some((conversation, index)) = &self.place.conversation {
             attributes
                 .add_some(attr::GIVEN_CONVERSATION_ID, conversation.given.then(|| Value::label(&conversation.id)));
@@ -249,12 +266,17 @@ impl Turn {
             self.revision += 1;
             self.publish(0, context);
         }
+        // Other pods draw their own samples.
+        let is_news = |reason: &KeepReason| *reason > KeepReason::Sampled && Some(*reason) > self.announced;
+        if let Some(reason) = self.kept.filter(is_news).filter(|_| self.may_be_shared()) {
+            context.sink.verdict(&self.place.trace_id, reason);
+            self.note_announced(reason);
+        }
     }
 
     fn publish(&mut self, from: usize, context: &mut Context<impl Sink>) {
         let Some(reason) = self.kept else { return };
         for step in self.steps.range_mut(from..) {
-            let scanned = |(slot, held): &(Slot, Rc<Held>)| Some((*slot, held.scanned(&step.rules, &context.metrics)?));
             let text = KeptText {
                 trace_id: self.place.trace_id,
                 span_id: step.id,
@@ -262,7 +284,7 @@ impl Turn {
                 revision: self.revision,
                 ended: step.end,
                 lifetime: step.own_lifetime.unwrap_or(self.lifetime),
-                documents: step.content.iter().filter_map(scanned).collect(),
+                documents: scan(&step.content, &step.rules, &context.metrics),
             };
             context.sink.text(&text);
             if let Some((span, _)) = step.span.take() {

@@ -23,7 +23,7 @@ const LONGEST_TOOL: Duration = Duration::from_secs(2 * 3600);
 pub(super) struct Turns {
     /// Those with a call open, a tool awaited or a timer set.
     live: LruCache<TraceId, Turn>,
-    /// Held in case a later call of the same trace makes them worth keeping.
+    /// Held in case a later call, or the store, makes them worth keeping.
     ended: LruCache<TraceId, Turn>,
     /// Of kept turns that have been forgotten, so that a late span follows its turn.
     verdicts: LruCache<TraceId, KeepReason>,
@@ -72,6 +72,19 @@ impl Turns {
 
     pub(super) fn knows(&self, trace_id: &TraceId) -> bool {
         self.live.contains(trace_id) || self.ended.contains(trace_id) || self.verdicts.contains(trace_id)
+    }
+
+    /// Keeps any later spans of a turn that is not in memory. Returns whether it was not kept before.
+    pub(super) fn remember(&mut self, trace_id: TraceId, reason: KeepReason) -> bool {
+        let before = self.verdicts.peek(&trace_id).copied();
+        self.verdicts.put(trace_id, before.map_or(reason, |before| before.max(reason)));
+        before.is_none()
+    }
+
+    /// When the last turn was active that another pod could still ask for.
+    pub(super) fn last_open_to_recall(&self) -> Option<SystemTime> {
+        let turns = self.live.iter().chain(&self.ended).map(|(_, turn)| turn);
+        turns.filter(|turn| turn.may_be_shared() && turn.kept().is_none()).map(|turn| turn.last_active).max()
     }
 
     /// The turns that are waiting on a tool.
@@ -126,7 +139,9 @@ impl Turns {
             if self.ended.is_empty() {
                 // A turn that waits on a tool goes last, since its next call may be the payment.
                 let oldest = self.live.iter().rev().filter(|(_, turn)| turn.open_calls == 0).take(EVICTION_CANDIDATES);
-                let Some((&trace_id, _)) = oldest.min_by_key(|(_, turn)| turn.awaited.len().min(1)) else { return };
+                let Some((&trace_id, _)) = oldest.min_by_key(|(_, turn)| turn.awaited.len().min(1)) else {
+                    return self.shrink_busy(limit, context);
+                };
                 context.metrics.dropped("live_turn", "memory");
                 self.end(&trace_id, context);
             }
@@ -134,6 +149,17 @@ impl Turns {
                 context.metrics.dropped("held_turn", "memory");
             }
             self.forget_oldest();
+        }
+    }
+
+    /// A turn with a call open cannot be decided, but its earlier steps can go, from kept turns first.
+    fn shrink_busy(&mut self, limit: usize, context: &mut Context<impl Sink>) {
+        for is_kept in [true, false] {
+            for (_, turn) in self.live.iter_mut().rev().filter(|(_, turn)| turn.kept().is_some() == is_kept) {
+                while turn.held_steps() > 0 && context.meter.bytes() > limit {
+                    turn.let_go(1, "memory", context);
+                }
+            }
         }
     }
 

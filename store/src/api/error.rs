@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tracekeep_protocol::credential::CredentialError;
+use tracekeep_protocol::feedback::InvalidFeedback;
 use tracekeep_protocol::ingest::DecodeError;
 use tracekeep_service::Causes;
 
@@ -27,6 +28,8 @@ pub(super) enum ApiError {
     Ingest(#[from] IngestError),
     #[error(transparent)]
     Query(#[from] QueryError),
+    #[error(transparent)]
+    Feedback(#[from] InvalidFeedback),
     /// ClickHouse's own words on a user's query.
     #[error("{0}")]
     Sql(String),
@@ -46,6 +49,7 @@ impl ApiError {
             Self::Query(QueryError::NotFound(_)) => StatusCode::NOT_FOUND,
             Self::Decode(_)
             | Self::Sql(_)
+            | Self::Feedback(_)
             | Self::Ingest(IngestError::Invalid(_))
             | Self::Query(QueryError::BadId | QueryError::Ambiguous(_) | QueryError::TooLarge) => {
                 StatusCode::BAD_REQUEST

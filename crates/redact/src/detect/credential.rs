@@ -12,11 +12,12 @@ use crate::keys::{self, Form, Key};
 /// Besides `:` and `=`, the end of each leads from a key to its value: "my password is", 密码是.
 const LINKS: [(&str, &str); 4] = [(" is ", " is "), ("是", "是"), ("为", "为"), ("--password ", " ")];
 const SCHEMES: [&str; 5] = ["Bearer ", "bearer ", "Basic ", "Token ", "token "];
+const LONGEST_COMMAND: usize = 512;
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 pub(super) fn find(folded: &Folded<'_>, hits: &mut Vec<Hit>) {
     let text = &*folded.text;
-    let mut found = keys::values(folded, |key, form| match form {
+    let entries = keys::entries(folded, 0..text.len(), keys::split_key, |key, form| match form {
         Form::Quoted(_) => Key::of(key).is_credential(),
         // The keys inside tell for themselves.
         Form::Nested => key != "headers" && Key::of(key).is_credential(),
@@ -24,6 +25,11 @@ pub(super) fn find(folded: &Folded<'_>, hits: &mut Vec<Hit>) {
         Form::Line => matches!(key, "Cookie" | "Set-Cookie"),
         Form::Bare => false,
     });
+    let mut found: Vec<_> = entries.into_iter().map(|entry| entry.value).collect();
+    for option in [" -u ", " --user "] {
+        found
+            .extend(memmem::find_iter(text.as_bytes(), option).filter_map(|at| curl_password(text, at + option.len())));
+    }
     found.extend(memmem::find_iter(text.as_bytes(), "://").filter_map(|at| url_password(folded, at)));
     bare_values(text, memchr::memchr2_iter(b':', b'=', text.as_bytes()).map(|at| at..at + 1), &mut found);
     for (sought, link) in LINKS {
@@ -44,6 +50,17 @@ fn url_password(folded: &Folded<'_>, colon: usize) -> Option<Range<usize>> {
     let authority = &text[start..(start..text.len()).find(ends).unwrap_or(text.len())];
     let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
     Some(start + user.len() + 1..start + user.len() + 1 + password.len())
+}
+
+/// To other commands, `-u 1000:1000` is a user and a group.
+fn curl_password(text: &str, start: usize) -> Option<Range<usize>> {
+    memmem::find(&text.as_bytes()[start.saturating_sub(LONGEST_COMMAND)..start], b"curl ")?;
+    let quote = text[start..].chars().next().filter(|first| QUOTES.contains(first));
+    let rest = &text[start + usize::from(quote.is_some())..];
+    let argument = rest[..rest.floor_char_boundary(LONGEST_COMMAND)].split([quote.unwrap_or(' '), '\n', '"']).next()?;
+    let (user, password) = argument.split_once(':').filter(|(_, password)| !is_expansion(password))?;
+    let start = text.len() - rest.len() + user.len() + 1;
+    Some(start..start + password.len())
 }
 
 /// With no quotes, `password: str` is code as often as not, so the value must look like a secret.

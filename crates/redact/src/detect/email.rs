@@ -10,7 +10,9 @@ const MAX_QUOTED_BYTES: usize = 64;
 pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
     for at in memchr::memchr_iter(b'@', text.as_bytes()) {
         let local = local_part(&text[..at]);
+        // `x@self.weight` multiplies matrices.
         if !local.is_empty()
+            && !text[at..].starts_with("@self.")
             && let Some(domain) = domain(&text[at + 1..])
         {
             hits.push(Hit { detector: Detector::Email, range: at - local.len()..at + 1 + domain.len() });

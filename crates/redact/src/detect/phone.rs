@@ -24,6 +24,7 @@ const LABELS: [&str; 17] = [
     "hotline",
 ];
 const CHINESE_LABELS: [&str; 6] = ["电话", "手机", "電話", "手機", "致电", "传真"];
+const OTHER_CALLS: [&str; 5] = ["tool", "function", "api", "model", "llm"];
 /// Words that may stand between a label and its number, as in "call me back on".
 const FILLERS: [&str; 17] = [
     "number", "numbers", "no", "nr", "is", "was", "at", "on", "me", "us", "him", "her", "them", "back", "to", "my",
@@ -144,6 +145,9 @@ fn ends_with_label(lead: &str) -> bool {
     let is_one_of = |list: &[&str], word: &str| list.iter().any(|listed| word.eq_ignore_ascii_case(listed));
     let mut words = lead.rsplit(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
     words.find(|word| !is_one_of(&FILLERS, word)).is_some_and(|word| {
+        if word.eq_ignore_ascii_case("call") && words.next().is_some_and(|kind| is_one_of(&OTHER_CALLS, kind)) {
+            return false;
+        }
         // The second test is for keys such as `homePhoneNumber`.
         is_one_of(&LABELS, word) || ["phone", "phonenumber"].iter().any(|end| word.to_ascii_lowercase().ends_with(end))
     })

@@ -1,0 +1,49 @@
+//! `tracekeep feedback`.
+
+use anyhow::Result;
+use clap::ArgGroup;
+use tracekeep_protocol::feedback::{self, Feedback, Thumbs};
+
+use crate::client::Source;
+use crate::read::hexadecimal;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("turn").required(true)))]
+#[command(group(ArgGroup::new("verdict").required(true).multiple(true)))]
+pub(crate) struct Args {
+    /// The trace's id, or its first digits
+    #[arg(group = "turn", value_parser = hexadecimal)]
+    trace: Option<String>,
+    /// The id of a provider's reply in the turn, instead
+    #[arg(long, group = "turn", value_name = "ID")]
+    response: Option<String>,
+    #[arg(long, group = "verdict", value_name = "up|down", value_parser = thumbs)]
+    thumbs: Option<Thumbs>,
+    /// A person took the conversation over
+    #[arg(long, group = "verdict")]
+    hand_over: bool,
+    #[arg(long, group = "verdict", requires = "name", value_parser = finite, allow_negative_numbers = true)]
+    score: Option<f64>,
+    #[arg(long, group = "verdict", requires = "name")]
+    label: Option<String>,
+    /// What the score or the label measures, such as helpfulness or intent
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    source: Source,
+}
+
+fn thumbs(word: &str) -> Result<Thumbs, &'static str> {
+    serde_json::from_value(word.to_lowercase().into()).map_err(|_| "write up or down")
+}
+
+fn finite(number: &str) -> Result<f64, &'static str> {
+    number.parse().ok().filter(|score: &f64| score.is_finite()).ok_or("write a number, such as 0.4")
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let Args { trace, response, thumbs, hand_over, score, label, name, source } = args;
+    let given = Feedback { trace_id: trace, response_id: response, name, score, label, thumbs, hand_over };
+    let request = |client: &reqwest::Client, url: &str| client.post(format!("{url}{}", feedback::PATH)).json(&given);
+    source.request(request, async |_| Ok(())).await
+}

@@ -1,0 +1,15 @@
+//! Bodies that are a stream of lines.
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use tokio_util::io::StreamReader;
+
+pub fn lines<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
+    body: impl Stream<Item = Result<Bytes, E>>,
+    max_line_bytes: usize,
+) -> impl Stream<Item = Result<String, LinesCodecError>> {
+    FramedRead::new(StreamReader::new(body.map_err(io::Error::other)), LinesCodec::new_with_max_length(max_line_bytes))
+}

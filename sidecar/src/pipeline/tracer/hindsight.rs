@@ -1,0 +1,45 @@
+//! What is learnt about a turn after the fact: feedback on its way to the store, and recalls from there.
+
+use tracekeep_genai::TraceId;
+use tracekeep_policy::{Call, KeepReason};
+use tracekeep_protocol::feedback::Record;
+use tracekeep_protocol::recall::{Cause, Recall};
+
+use super::Tracer;
+use crate::pipeline::queue::Told;
+use crate::pipeline::sink::Sink;
+
+impl<S: Sink> Tracer<S> {
+    /// Feedback goes by way of the store even if the turn is here, since any replica may be the one to hear it.
+    pub(super) fn pass_on(&mut self, Told { policy, feedback, at }: Told) {
+        let lifetime = policy.treatment(&Call::default()).facts_lifetime;
+        let record = Record::new(&self.rules(policy).redactor.redact(feedback), at, lifetime);
+        self.context.sink.feedback(record);
+    }
+
+    pub(in crate::pipeline) fn recall(&mut self, Recall { trace_id: digits, cause }: Recall) {
+        let mut trace_id = TraceId::default();
+        let (Ok(()), Some(rules)) = (hex::decode_to_slice(digits, &mut trace_id), &self.rules) else { return };
+        let policy = &rules.policy;
+        let reason = match &cause {
+            Cause::Kept(name) => KeepReason::named(name),
+            Cause::Score { name, score } => policy.is_low_score(name, *score).then_some(KeepReason::LowScore),
+            Cause::ThumbsDown => Some(KeepReason::ThumbsDown),
+            Cause::HandOver => Some(KeepReason::HandOver),
+        };
+        let Some(reason) = reason.filter(|reason| policy.heeds(*reason)) else { return };
+        match self.turns.find(&trace_id) {
+            Some(turn) => {
+                if matches!(cause, Cause::Kept(_)) {
+                    turn.note_announced(reason);
+                }
+                turn.keep(Some(reason), &policy.treatment(&Call::default()), &mut self.context);
+            }
+            None => {
+                if self.turns.remember(trace_id, reason) {
+                    self.context.metrics.dropped("recalled_turn", "no_longer_held");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The namespace's key for pseudonyms.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use http::Method;
+use tracekeep_protocol::ingest::{KEY_PATH, NamespaceKey};
+use tracekeep_service::Backoff;
+use tracekeep_service::files::{self, Readers};
+
+use super::StoreLink;
+
+const KEY_FILE: &str = "key.json";
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The key as an earlier run of this sidecar fetched it.
+pub(crate) fn kept_key(state_dir: &Path) -> Option<NamespaceKey> {
+    serde_json::from_str(&files::read(&state_dir.join(KEY_FILE)).ok()?).ok()
+}
+
+/// Asks until the store has given it.
+pub(crate) async fn fetch_key(store: &StoreLink, state_dir: &Path) -> NamespaceKey {
+    let mut backoff = Backoff::up_to(Duration::from_secs(4));
+    loop {
+        if let Ok(key) = ask(store).await {
+            // Without the file, a restart only has to ask again.
+            _ = files::write(&state_dir.join(KEY_FILE), serde_json::json!(key).to_string(), Readers::Owner);
+            return key;
+        }
+        backoff.wait().await;
+    }
+}
+
+async fn ask(store: &StoreLink) -> Result<NamespaceKey> {
+    Ok(store.request(Method::GET, KEY_PATH).await?.timeout(TIMEOUT).send().await?.error_for_status()?.json().await?)
+}

@@ -1,0 +1,85 @@
+//! The store calls in text that sidecars had not chosen to keep.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tracekeep_tests::{Sidecar, Store, Upstream, eventually, output};
+
+use crate::agent::{CHAT, answer, payments_policy, question};
+
+async fn pod(upstream: &Upstream, store: &Store, namespace: &str, spec: &Value) -> Sidecar {
+    let destination = format!("--store={}", store.credential(namespace).await.0.display());
+    Sidecar::start_with(upstream, spec, &[&destination, "--otlp-listen=127.0.0.1:0"]).await
+}
+
+/// Returns the reply's id.
+async fn ask(pod: &Sidecar, trace: u8, text: &str) -> Value {
+    let request = pod.client().post(CHAT).header("traceparent", format!("00-{trace:02x}{:030x}-{:016x}-01", 0, 1));
+    answer(request.json(&question(text))).await["id"].take()
+}
+
+async fn kept(store: &Store, expected: &[&str]) {
+    let asked =
+        "SELECT arraySort(groupArray(namespace || ' ' || left(trace_id, 2) || ' ' || keep_reason)) FROM kept_spans";
+    eventually(&expected.join(", "), async || (store.row(asked).await[0] == json!(expected)).then_some(())).await;
+}
+
+async fn stored(store: &Store, spans: u32) {
+    eventually("the facts", async || (store.row("SELECT count() FROM spans").await[0] == spans).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_failure_in_one_pod_calls_in_the_parts_before_and_after_it() {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
+    let deaf = json!({"sampling": {"percent": 0, "ignore": ["error"]}});
+    let [first, failing, late, deaf] = [("a", &spec), ("b", &spec), ("c", &spec), ("d", &deaf)]
+        .map(|(namespace, spec)| pod(&upstream, &store, namespace, spec));
+    let (first, failing, late, deaf) = tokio::join!(first, failing, late, deaf);
+    for (pod, trace) in [(&deaf, 1), (&first, 2), (&first, 1)] {
+        ask(pod, trace, "write to kim@example.org").await;
+    }
+    stored(&store, 3).await;
+    ask(&failing, 1, "overload").await;
+    kept(&store, &["a 01 error", "b 01 error"]).await;
+    ask(&late, 1, "afterwards").await;
+    kept(&store, &["a 01 error", "b 01 error", "c 01 error"]).await;
+    let texts = "SELECT countIf(body LIKE '%write to [EMAIL]%'), countIf(body LIKE '%kim@%') FROM messages";
+    assert_eq!(store.row(texts).await, json!([1, 0]));
+}
+
+#[tokio::test]
+async fn feedback_by_the_cli_or_through_another_pod_calls_in_the_whole_trace() {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
+    let (a, b, mut front) = tokio::join!(
+        pod(&upstream, &store, "a", &spec),
+        pod(&upstream, &store, "b", &spec),
+        pod(&upstream, &store, "front", &spec)
+    );
+    ask(&a, 1, "plan").await;
+    let reply = ask(&b, 1, "answer").await;
+    ask(&a, 2, "good").await;
+    ask(&a, 3, "poor").await;
+    stored(&store, 4).await;
+
+    let url = format!("http://{}/v1/feedback", front.process.logged("otlp").await);
+    let post = async |body: Value| front.client().post(&url).json(&body).send().await.unwrap();
+    assert_eq!(post(json!({"response_id": reply, "thumbs": "down"})).await.status(), 202);
+    assert_eq!(post(json!({"response_id": reply, "name": "from", "label": "kim@example.org"})).await.status(), 202);
+    assert!(post(json!({"thumbs": "down"})).await.text().await.unwrap().contains("trace_id or response_id"));
+    for (trace, score) in [("02", "0.9"), ("03", "0.1")] {
+        output(&mut store.cli(&["feedback", trace, "--name=quality", "--score", score])).await.unwrap();
+    }
+    assert!(output(&mut store.cli(&["feedback", "ff", "--thumbs=up"])).await.unwrap_err().contains("no trace"));
+    kept(&store, &["a 01 thumbs_down", "a 03 low_score", "b 01 thumbs_down"]).await;
+    assert_eq!(store.row("SELECT count(), max(label) FROM feedback").await, json!([4, "[EMAIL]"]));
+}
+
+#[tokio::test]
+async fn a_failure_while_the_store_is_down_calls_in_the_rest_when_it_is_back() {
+    let (upstream, mut store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
+    let (a, b) = tokio::join!(pod(&upstream, &store, "a", &spec), pod(&upstream, &store, "b", &spec));
+    ask(&a, 1, "plan").await;
+    stored(&store, 1).await;
+    store.process.signal(Signal::KILL).await;
+    ask(&b, 1, "overload").await;
+    kept(&store.restart().await, &["a 01 error", "b 01 error"]).await;
+}
