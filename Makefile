@@ -12,7 +12,7 @@ E2E_WRAPPER ?= env
 
 export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH)
 
-.PHONY: build demo test e2e bench lint crds engine
+.PHONY: build demo test e2e release bench fleet lint crds engine
 
 # Always the whole workspace, so that every target shares one build of the dependencies.
 build:
@@ -33,9 +33,14 @@ e2e: engine $(VENV)/examples.installed
 	for archive in $(TARGET)/images/*.tar; do $(LOAD_IMAGE) $$archive || exit; done
 	cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"' -- --nocapture
 
-bench: engine
-	cargo build --release --locked -p tracekeep-sidecar -p tracekeep-store -p tracekeep-bench
+release: engine
+	cargo build --release --locked --workspace
+
+bench: release
 	$(TARGET)/release/tracekeep-bench $(ARGS)
+
+fleet: release
+	cargo test --release --locked --workspace --test fleet -- --nocapture
 
 lint: $(VENV)/tests.installed tests/node_modules
 	cargo fmt --all --check

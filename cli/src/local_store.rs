@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_store::{Config, DataDir, Store};
+use tracekeep_store::{Backends, Config, DataDir, Store};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -20,8 +20,13 @@ pub(crate) async fn with_store<T>(
 ) -> Result<T> {
     let (current, watched) = watch::channel(None);
     let done = CancellationToken::new();
-    let config =
-        Config { data: data.clone(), listen: (Ipv4Addr::LOCALHOST, 0).into(), admin: None, identity_dir: None };
+    let config = Config {
+        data: data.clone(),
+        listen: (Ipv4Addr::LOCALHOST, 0).into(),
+        admin: None,
+        identity_dir: None,
+        backends: Backends::default(),
+    };
     let provide = async {
         // Dropping it tells `work` that no store will come.
         let current = current;

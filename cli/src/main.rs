@@ -1,6 +1,7 @@
 //! `tracekeep`: runs an agent under a sidecar and a store on one machine, and reads a store.
 
 mod agent;
+mod budgets;
 mod client;
 mod feedback;
 mod local_store;
@@ -36,6 +37,8 @@ enum Command {
     Trace(read::TraceArgs),
     /// Query the store with read-only ClickHouse SQL; try "SHOW TABLES"
     Sql(read::SqlArgs),
+    /// Show what each budget has spent in its current window
+    Budgets(budgets::Args),
     /// Score or label a turn; a bad verdict calls in the text that sidecars still hold
     Feedback(feedback::Args),
     /// Try the detectors, and any schemas, on a text
@@ -76,6 +79,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Traces(args) => read::traces(args).await?,
         Command::Trace(args) => read::trace(args).await?,
         Command::Sql(args) => read::sql(args).await?,
+        Command::Budgets(args) => budgets::run(args).await?,
         Command::Feedback(args) => feedback::run(args).await?,
         Command::Engine { .. } => unreachable!("the engine runs with no runtime"),
     }

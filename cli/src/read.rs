@@ -96,7 +96,7 @@ pub(crate) async fn sql(args: SqlArgs) -> Result<()> {
     args.source.request(request, read).await
 }
 
-fn print(json: bool, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
+pub(crate) fn print(json: bool, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
     let text = if json { serde_json::to_string(value)? + "\n" } else { for_people() };
     Ok(stdout().write_all(text.as_bytes())?)
 }

@@ -105,7 +105,7 @@ fn duration(microseconds: i64) -> String {
     }
 }
 
-fn local_time(microseconds: i64, format: &str) -> String {
+pub(crate) fn local_time(microseconds: i64, format: &str) -> String {
     Timestamp::from_microsecond(microseconds)
         .unwrap_or_default()
         .to_zoned(TimeZone::system())

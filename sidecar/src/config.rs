@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use tokio::sync::watch;
-use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Manifest, Problems, missing_schemas, read_manifests};
+use tracekeep_policy::{EffectivePolicy, MAX_FILE_BYTES, Manifest, Period, Problems, missing_schemas, read_manifests};
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::pod::env;
 use tracekeep_service::files::{self, FileError};
@@ -113,6 +114,9 @@ pub struct ExportArgs {
     /// The most memory that turns may take while they wait for a verdict
     #[arg(long, value_name = "MIB", env = "TRACEKEEP_HOLD_MIB", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
     pub hold_mib: u32,
+    /// How long an outage of the store the budget leases cover. A dead sidecar's come back after as long
+    #[arg(long, value_name = "DURATION", env = "TRACEKEEP_LEASE_TIME", default_value = "15m", value_parser = lease_time)]
+    pub lease_time: Duration,
 }
 
 /// What OTLP destinations get.
@@ -141,6 +145,11 @@ fn header(pair: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = pair.split_once('=')?;
     let value: Vec<u8> = percent_encoding::percent_decode_str(value.trim()).collect();
     Some((name.trim().parse().ok()?, value.try_into().ok()?))
+}
+
+fn lease_time(text: &str) -> Result<Duration, String> {
+    let Period(time) = text.parse().map_err(|error| format!("{error}"))?;
+    (2..=3600).contains(&time.as_secs()).then_some(time).ok_or_else(|| "write a duration from 2s to 1h".to_owned())
 }
 
 fn http_url(text: &str) -> Result<Url, &'static str> {

@@ -1,13 +1,14 @@
 //! The sidecar: relays an agent's calls unchanged, and turns copies of them into governed spans.
 //!
 //! ```text
-//! agent ─▶ relay ─▶ models, tools
+//! agent ─▶ relay, if the budgets have room ─▶ models, tools
 //!            └─▶ pipeline: parse, place in a turn, decide, redact ─▶ export: spool, send
 //! ```
 //!
 //! The relay and the pipeline each have a thread. Export, the operator's stream and the admin port
 //! share the caller's runtime, so none of them can slow a call down.
 
+mod budget;
 mod config;
 mod control;
 mod export;

@@ -30,6 +30,10 @@ pub(crate) struct Metrics {
     pub(crate) exported: Counters<1>,
     pub(crate) export_failures: Counters<1>,
     pub(crate) policy_connected: Gauge,
+    pub(crate) ledger_connected: Gauge,
+    pub(crate) budget_lines: Gauge,
+    budget_admissions: Counters<1>,
+    budget_decisions: NamedCounters<2>,
     dropped: Counters<2>,
     tunnelled: NamedCounters<2>,
     ca_rejected: NamedCounters<1>,
@@ -53,6 +57,18 @@ impl Metrics {
             exported: register(r, "exported_batches", "Batches that a destination acknowledged"),
             export_failures: register(r, "export_failures", "Attempts to export that will be tried again"),
             policy_connected: register(r, "policy_stream_connected", "Whether the operator's policy stream is open"),
+            ledger_connected: register(r, "ledger_connected", "Whether the budget ledger answered the last report"),
+            budget_lines: register(r, "budget_lines", "Budgets, and users or conversations of them, held in memory"),
+            budget_admissions: register(
+                r,
+                "budget_admissions",
+                "Calls that budgets let through, by whether they waited on the ledger",
+            ),
+            budget_decisions: register(
+                r,
+                "budget_decisions",
+                "Calls that did not fit a budget or a rate limit, by result",
+            ),
             dropped: register(r, "dropped", "What was lost, and why"),
             tunnelled: register(r, "tunnelled_connections", "Connections passed through unread, by host and reason"),
             ca_rejected: register(r, "ca_rejections", "TLS handshakes in which a client rejected the pod's CA"),
@@ -80,6 +96,14 @@ impl Metrics {
             Some(cost) => _ = self.cost.inc_by(cost.amount.dollars()),
             None => _ = self.unpriced.inc(),
         }
+    }
+
+    pub(crate) fn budget_admission(&self, has_waited: bool) {
+        self.budget_admissions.get_or_create(&[("waited", if has_waited { "true" } else { "false" })]).inc();
+    }
+
+    pub(crate) fn budget_decision(&self, budget: &str, result: &str) {
+        self.budget_decisions.get_or_create(&[("budget", budget.to_owned()), ("result", result.to_owned())]).inc();
     }
 
     pub(crate) fn dropped(&self, what: &'static str, reason: &'static str) {

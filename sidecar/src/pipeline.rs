@@ -30,10 +30,13 @@ use tracekeep_policy::Call;
 use tracekeep_protocol::ingest::NamespaceKey;
 use tracekeep_protocol::recall::Recall;
 
+pub(crate) use self::caller::context_field;
 pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket, Told};
+pub(crate) use self::rules::own_rates;
 pub(crate) use self::sink::{KeptText, Scanned, Sink};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;
+use crate::budget::Gate;
 use crate::export::Outbox;
 use crate::metrics::Metrics;
 
@@ -66,20 +69,23 @@ pub(crate) fn run(
     mut store: FromStore,
     settings: Settings,
     outbox: Outbox,
+    gate: Arc<Gate>,
     metrics: &Arc<Metrics>,
 ) -> u64 {
     tracekeep_genai::load_prices();
     // Calls wait in the queue meanwhile. A pseudonym under the sidecar's own key matches no other pod's.
     let fetched = (settings.key.version == 0).then(|| store.keys.recv_timeout(KEY_WAIT).ok()).flatten();
     let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
-    let mut tracer = Tracer::new(settings, outbox, metrics.clone());
+    let mut tracer = Tracer::new(settings, outbox, gate, metrics.clone());
     let (mut flushed, mut calls) = (Instant::now(), 0);
     loop {
         match events.recv_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed())) {
             Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {}
             Ok(first) => {
-                std::thread::sleep(GATHER);
+                if !matches!(&first, Event::Began(_, began, _) if began.placed.is_some()) {
+                    std::thread::sleep(GATHER);
+                }
                 let due = flushed + FLUSH_INTERVAL;
                 for event in std::iter::once(first).chain(events.try_iter()) {
                     calls += u64::from(matches!(event, Event::Began(..) | Event::Received(..)));

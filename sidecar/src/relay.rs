@@ -32,6 +32,7 @@ use tracekeep_service::{accept, serve};
 pub(crate) use self::dial::{Dialer, UpstreamProxy};
 pub(crate) use self::opener::Opener;
 use self::pool::Pool;
+use crate::budget::Gate;
 use crate::metrics::Metrics;
 use crate::pipeline::Queue;
 use crate::receiver;
@@ -45,6 +46,7 @@ pub(crate) struct Relay {
     dialer: Arc<Dialer>,
     pool: Pool,
     opener: Opener,
+    gate: Arc<Gate>,
     pub(crate) queue: Queue,
     pub(crate) metrics: Arc<Metrics>,
     /// Whether the kernel redirects connections here, besides clients that come as to a proxy.
@@ -58,8 +60,8 @@ impl Relay {
         policy: watch::Receiver<Arc<EffectivePolicy>>,
         dialer: Dialer,
         opener: Opener,
-        queue: Queue,
-        metrics: Arc<Metrics>,
+        gate: Arc<Gate>,
+        (queue, metrics): (Queue, Arc<Metrics>),
         redirected: bool,
         has_store: bool,
     ) -> Self {
@@ -69,6 +71,7 @@ impl Relay {
             pool: Pool::new(dialer.clone()),
             dialer,
             opener,
+            gate,
             queue,
             metrics,
             redirected,

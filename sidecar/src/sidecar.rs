@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, join_all};
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
+use tracekeep_budget::Book;
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::ingest::NamespaceKey;
 use tracekeep_service::admin::{self, Readiness};
@@ -19,6 +20,7 @@ use tracekeep_service::files::DirLock;
 use tracekeep_service::tls::Roots;
 use tracekeep_service::{Supervisor, bind, serve};
 
+use crate::budget::{Gate, Ledger, LocalLedger, keep_in_step};
 use crate::control::{Follower, last_good_policy};
 use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClient, send_all};
 use crate::metrics::Metrics;
@@ -37,6 +39,8 @@ pub struct Sidecar {
     otlp: Vec<TcpListener>,
     store: Option<StoreSide>,
     relay: Relay,
+    gate: Arc<Gate>,
+    ledger: Ledger,
     events: Receiver<Event>,
     settings: pipeline::Settings,
     exports: Exports,
@@ -72,12 +76,24 @@ impl Sidecar {
         let mut exports =
             Exports { senders: Vec::new(), finishing: CancellationToken::new(), metrics: metrics.clone() };
         let linger = if follower.is_some() { LINGER_IN_A_POD } else { Duration::ZERO };
-        let store =
-            store.map(|link| StoreSide { link, run: fastrand::u64(1..), state_dir: config.state_dir.clone(), linger });
+        let (run, now) = (fastrand::u64(1..), SystemTime::now());
+        let book = Book::new(run, config.export.lease_time, now);
+        let gate = Gate::new(policy.clone(), settings.key.clone(), book, metrics.clone());
+        let ledger = store
+            .clone()
+            .map_or_else(|| LocalLedger::open(&config.state_dir).map(Ledger::Local), |link| Ok(Ledger::Store(link)))?;
+        let store = store.map(|link| StoreSide { link, run, state_dir: config.state_dir.clone(), linger });
         let outbox = exports.open_all(config, store.as_ref(), &roots)?;
         let (queue, events) = Queue::new(metrics.clone());
-        let relay =
-            Relay::new(policy, dialer, Opener::new(authority), queue, metrics, config.redirected, store.is_some());
+        let relay = Relay::new(
+            policy,
+            dialer,
+            Opener::new(authority),
+            gate.clone(),
+            (queue, metrics),
+            config.redirected,
+            store.is_some(),
+        );
 
         let mut listeners = vec![bind(config.listen)?.into_std()?];
         if config.redirected {
@@ -92,7 +108,21 @@ impl Sidecar {
         let readiness = Readiness::default();
         readiness.set(true);
         let admin = config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness)));
-        Ok(Self { listeners, otlp, store, relay, events, settings, exports, outbox, follower, admin, _lock: lock })
+        Ok(Self {
+            listeners,
+            otlp,
+            store,
+            relay,
+            gate,
+            ledger,
+            events,
+            settings,
+            exports,
+            outbox,
+            follower,
+            admin,
+            _lock: lock,
+        })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -106,7 +136,21 @@ impl Sidecar {
     /// Serves until `stop`; then lets calls finish, decides the open turns and empties the spools.
     /// Returns how many calls were traced.
     pub async fn run(self, stop: CancellationToken) -> Result<u64> {
-        let Self { listeners, otlp, store, relay, events, settings, exports, outbox, follower, admin, _lock } = self;
+        let Self {
+            listeners,
+            otlp,
+            store,
+            relay,
+            gate,
+            ledger,
+            events,
+            settings,
+            exports,
+            outbox,
+            follower,
+            admin,
+            _lock,
+        } = self;
         let Exports { senders, finishing, metrics } = exports;
         let decided = finishing.clone().drop_guard();
         // The helpers outlive the stop: the last flush may still need a credential.
@@ -119,9 +163,12 @@ impl Sidecar {
             tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
             helpers.spawn("the admin port", serve(listener, None, router, exported.clone()));
         }
-        let from_store = listen_to(store, &mut helpers);
+        let (from_store, has_key) = listen_to(store, gate.clone(), &mut helpers);
+        let leasing = gate.clone();
         helpers.spawn("export", async move {
-            tokio::join!(join_all(senders), finishing.cancelled());
+            // Users are counted by pseudonym, so nothing is leased under a key that no other pod has.
+            let leasing = keep_in_step(leasing, ledger, has_key.map(drop), &finishing);
+            tokio::join!(join_all(senders), leasing, finishing.cancelled());
             exported.cancel();
             Ok(())
         });
@@ -135,8 +182,9 @@ impl Sidecar {
         let (report, calls) = oneshot::channel();
         tasks.spawn_graceful("the pipeline", async move {
             let _decided = decided;
-            _ = report
-                .send(spawn_blocking(move || pipeline::run(&events, from_store, settings, outbox, &metrics)).await?);
+            _ = report.send(
+                spawn_blocking(move || pipeline::run(&events, from_store, settings, outbox, gate, &metrics)).await?,
+            );
             Ok(())
         });
         tasks.wait().await?;
@@ -176,16 +224,23 @@ struct StoreSide {
 }
 
 /// With no store, the channels are closed from the start.
-fn listen_to(store: Option<StoreSide>, helpers: &mut Supervisor) -> FromStore {
+fn listen_to(
+    store: Option<StoreSide>,
+    gate: Arc<Gate>,
+    helpers: &mut Supervisor,
+) -> (FromStore, oneshot::Receiver<()>) {
+    let (gave_key, has_key) = oneshot::channel();
     let ((key_found, keys), (recalled, recalls)) = (mpsc::channel(), tokio::sync::mpsc::channel(UNREAD_RECALLS));
     let Some(StoreSide { link, run, state_dir, linger }) = store else {
-        return FromStore { keys, recalls, linger: Duration::ZERO };
+        return (FromStore { keys, recalls, linger: Duration::ZERO }, has_key);
     };
     helpers.spawn("listening to the store", async move {
-        _ = key_found.send(fetch_key(&link, &state_dir).await);
+        let key = fetch_key(&link, &state_dir).await;
+        gate.use_key(key.clone());
+        _ = (key_found.send(key), gave_key.send(()));
         follow_recalls(link, run, recalled).await
     });
-    FromStore { keys, recalls, linger }
+    (FromStore { keys, recalls, linger }, has_key)
 }
 
 /// The destinations' senders.

@@ -5,12 +5,14 @@ mod database;
 pub mod engine;
 mod identity;
 mod ingest;
+mod ledger;
 mod metrics;
 mod migrations;
 mod query;
 mod recall;
 mod rows;
+mod state;
 mod store;
 
 pub use identity::DataDir;
-pub use store::{Config, Store};
+pub use store::{Backends, Config, Store};

@@ -10,7 +10,7 @@ use clap::Parser;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{exit_code, init_logging, stop_on_signal};
-use tracekeep_store::{Config, DataDir, Store, engine};
+use tracekeep_store::{Backends, Config, DataDir, Store, engine};
 
 /// Keeps spans and their text in ClickHouse, and answers queries.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ struct Args {
     /// Where the operator's Secret for the store is mounted; without it the store makes its own keys
     #[arg(long, value_name = "DIR")]
     identity_dir: Option<PathBuf>,
+    #[command(flatten)]
+    backends: Backends,
 }
 
 #[derive(clap::Subcommand)]
@@ -77,8 +79,13 @@ async fn run(args: Args) -> Result<()> {
             })?)?;
         }
         Some(Command::Engine { .. }) | None => {
-            let config =
-                Config { data, listen: args.listen, admin: args.admin_listen, identity_dir: args.identity_dir };
+            let config = Config {
+                data,
+                listen: args.listen,
+                admin: args.admin_listen,
+                identity_dir: args.identity_dir,
+                backends: args.backends,
+            };
             let store = Store::start(&config, &stop_on_signal()?).await?;
             store.with_context(|| format!("another store is using {}", args.data_dir.display()))?.wait().await?;
         }

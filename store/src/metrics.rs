@@ -1,13 +1,33 @@
 //! The store's counters.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, SystemTime};
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tracekeep_service::admin::{Counters, register};
+
+use crate::ledger::Ledger;
+
+const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Metrics {
     pub(crate) batches: Counters<1>,
     pub(crate) rows: Counters<1>,
     pub(crate) ingest_seconds: Histogram,
+    pub(crate) budgets: BudgetGauges,
+}
+
+type ByBudget = Family<[(&'static str, String); 5], Gauge<f64, AtomicU64>>;
+
+#[derive(Clone)]
+pub(crate) struct BudgetGauges {
+    spent: ByBudget,
+    limit: ByBudget,
+    exceeded: ByBudget,
 }
 
 impl Metrics {
@@ -19,7 +39,40 @@ impl Metrics {
             batches: register(&mut registry, "batches", "Batches received, by result"),
             rows: register(&mut registry, "rows", "Rows written, by table"),
             ingest_seconds,
+            budgets: BudgetGauges {
+                spent: register(
+                    &mut registry,
+                    "budget_spent",
+                    "What a budget, or its most used part, has spent in this window",
+                ),
+                limit: register(&mut registry, "budget_limit", "A budget's limit"),
+                exceeded: register(
+                    &mut registry,
+                    "budget_exceeded",
+                    "How many of a budget's parts a call has not fitted",
+                ),
+            },
         };
         (metrics, registry)
+    }
+}
+
+impl BudgetGauges {
+    pub(crate) async fn follow(self, ledger: Arc<Ledger>) -> anyhow::Result<()> {
+        loop {
+            let started = std::time::Instant::now();
+            if let Ok(standings) = ledger.standings(1, SystemTime::now()).await {
+                [&self.spent, &self.limit, &self.exceeded].into_iter().for_each(Family::clear);
+                for it in standings {
+                    let values = [&it.cluster, &it.namespace, &it.policy, &it.budget, it.unit.name()];
+                    let names = ["cluster", "namespace", "policy", "budget", "unit"];
+                    let labels = std::array::from_fn(|at| (names[at], values[at].to_owned()));
+                    self.spent.get_or_create(&labels).set(it.unit.plain(it.spent));
+                    self.limit.get_or_create(&labels).set(it.unit.plain(it.limit));
+                    self.exceeded.get_or_create(&labels).set(it.parts_exceeded as f64);
+                }
+            }
+            tokio::time::sleep(BUDGET_INTERVAL.max(30 * started.elapsed())).await;
+        }
     }
 }

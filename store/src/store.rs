@@ -14,9 +14,10 @@ use tracekeep_service::{Supervisor, bind, serve, tls};
 use crate::api::{Api, IngestRoom};
 use crate::engine::Engine;
 use crate::identity::StoreIdentity;
+use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
-use crate::{DataDir, migrations};
+use crate::{DataDir, migrations, state};
 
 pub struct Config {
     pub data: DataDir,
@@ -24,6 +25,15 @@ pub struct Config {
     pub admin: Option<SocketAddr>,
     /// Where the operator's Secret is mounted. Without one the store makes its own keys.
     pub identity_dir: Option<PathBuf>,
+    pub backends: Backends,
+}
+
+/// What takes the place of the data folder, for a store with replicas.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Backends {
+    /// Keep the budget ledger in this PostgreSQL database instead of SQLite
+    #[arg(long, value_name = "URL", env = "TRACEKEEP_POSTGRES_URL", hide_env_values = true)]
+    pub postgres_url: Option<String>,
 }
 
 /// A store that is serving.
@@ -52,6 +62,7 @@ impl Store {
         }
         let identity = config.identity_dir.as_deref().map_or_else(|| data.own_identity(), StoreIdentity::mounted)?;
         let listener = bind(config.listen)?;
+        let ledger = Arc::new(Ledger::new(state::open(data.path(), config.backends.postgres_url.as_deref()).await?));
         let (engine, database) = Engine::start(&data.path().join("engine")).await?;
         migrations::apply(&database).await?;
 
@@ -60,8 +71,13 @@ impl Store {
         let access = StoreAccess { url, ca: identity.ca, token: secrets.reader_token.clone() };
         let (database, recalls) = (Arc::new(database), Arc::<Recalls>::default());
         tasks.spawn("calling in text", recalls.clone().run(database.clone()));
+        tasks.spawn("ending lapsed leases", ledger.clone().sweep_forever());
+        if config.admin.is_some() {
+            tasks.spawn("the budgets' metrics", metrics.budgets.clone().follow(ledger.clone()));
+        }
         let (verifier, ingest_room) = (identity.verifier, IngestRoom::default());
-        let router = Api { database, recalls, verifier, secrets, metrics, ingest_room, stop: stop.clone() }.router();
+        let router =
+            Api { database, ledger, recalls, verifier, secrets, metrics, ingest_room, stop: stop.clone() }.router();
         tasks.spawn_graceful(
             "the API",
             serve(listener, Some(tls::server_config(&identity.certified)?), router, stop.clone()),

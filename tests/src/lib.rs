@@ -1,6 +1,7 @@
 //! Runs the built binaries against servers on loopback, for the tests and the benchmark.
 #![expect(clippy::unwrap_used, reason = "in a test rig, a panic is the report")]
 
+mod postgres;
 mod process;
 mod sidecar;
 mod spans;
@@ -9,6 +10,7 @@ mod upstream;
 
 use std::time::Duration;
 
+pub use postgres::{Postgres, free_port};
 pub use process::{Process, binary, files_under, output, repository};
 pub use sidecar::{Finished, Sidecar, policy_file};
 pub use spans::{Span, parse_spans};

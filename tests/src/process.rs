@@ -85,6 +85,12 @@ impl Process {
         eventually(series, async || self.admin("/metrics").await.lines().any(counts).then_some(())).await;
     }
 
+    /// 0 for a series that is not there.
+    pub async fn metric(&mut self, series: &str) -> f64 {
+        let metrics = self.admin("/metrics").await;
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or(0.0)
+    }
+
     pub async fn signal(&mut self, signal: Signal) -> ExitStatus {
         kill_process(Pid::from_raw(self.id() as i32).unwrap(), signal).unwrap();
         self.wait().await

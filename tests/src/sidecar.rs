@@ -76,6 +76,11 @@ impl Sidecar {
         Self::spawn(self.command, self.dir).await
     }
 
+    pub async fn stop_and_restart(mut self) -> Self {
+        self.process.terminate().await;
+        Self::spawn(self.command, self.dir).await
+    }
+
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.dir.path().join(file)).unwrap()
     }

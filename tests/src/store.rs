@@ -15,24 +15,40 @@ use crate::{Process, binary, output};
 pub struct Store {
     pub process: Process,
     pub dir: TempDir,
-    listen: String,
+    pub listen: String,
+    args: Vec<String>,
 }
 
 impl Store {
     pub async fn start() -> Self {
-        Self::spawn(tempfile::tempdir().unwrap(), "127.0.0.1:0").await
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(args: &[&str]) -> Self {
+        Self::spawn(tempfile::tempdir().unwrap(), "127.0.0.1:0", args.iter().map(|arg| (*arg).to_owned()).collect())
+            .await
+    }
+
+    /// Another with the same arguments, and the keys that a cluster's replicas would all mount.
+    pub async fn replica(&self) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("store")).unwrap();
+        for key in ["store/authority.pem", "store/credential.key"] {
+            fs::copy(self.dir.path().join(key), dir.path().join(key)).unwrap();
+        }
+        Self::spawn(dir, "127.0.0.1:0", self.args.clone()).await
     }
 
     /// On the same folder and port, once this one has been stopped or killed.
     pub async fn restart(self) -> Self {
-        Self::spawn(self.dir, &self.listen).await
+        Self::spawn(self.dir, &self.listen, self.args).await
     }
 
-    async fn spawn(dir: TempDir, listen: &str) -> Self {
+    async fn spawn(dir: TempDir, listen: &str, args: Vec<String>) -> Self {
         let mut command = binary("tracekeep-store");
         command.arg("--data-dir").arg(dir.path()).args(["--listen", listen, "--admin-listen=127.0.0.1:0"]);
-        let mut process = Process::spawn(&mut command, dir.path().join("log"));
-        Self { listen: process.logged("url").await.replace("https://", ""), process, dir }
+        let mut process = Process::spawn(command.args(&args), dir.path().join("log"));
+        Self { listen: process.logged("url").await.replace("https://", ""), process, dir, args }
     }
 
     /// A file with which a sidecar of this namespace can write, and what it holds.

@@ -84,7 +84,7 @@ fn reply(exchange: &Value) -> ([(&'static str, &'static str); 1], Vec<u8>) {
 }
 
 fn export(planted: &Value, number: usize) -> Value {
-    let mut span = reported::span(1, None, reported::now(), &planted["attributes"]);
+    let mut span = reported::span(number as u8 + 1, None, reported::now(), &planted["attributes"]);
     span["traceId"] = format!("{:032x}", number + 1).into();
     span["events"] = json!([{"name": planted["name"], "attributes": span["attributes"]}]);
     span["status"] = json!({"code": 2, "message": planted["status"]["message"].as_str().unwrap_or_default()});
@@ -118,9 +118,8 @@ async fn a_secret_in_any_position_of_any_format_leaves_no_trace() {
             };
             let mut request =
                 client.post(format!("http://{}?q={secret}", url.as_str().unwrap())).json(&planted["request"]);
-            for header in
-                ["x-user-id", "x-session-id", "x-channel", "x-prompt-version", "mcp-protocol-version", "a2a-version"]
-            {
+            let version = if url.as_str().unwrap().starts_with("mcp") { "mcp-protocol-version" } else { "a2a-version" };
+            for header in ["x-user-id", "x-session-id", "x-channel", "x-prompt-version", version] {
                 request = request.header(header, if random.u8(..4) == 0 { secret } else { "" });
             }
             *current.lock().unwrap() = planted;
@@ -128,8 +127,8 @@ async fn a_secret_in_any_position_of_any_format_leaves_no_trace() {
             calls += 1;
         }
     }
-    let sent = "SELECT countIf(integers['server.port'] > 0), countIf(mapContains(strings, 'tracekeep.reported.by')) FROM spans";
-    let stored_all = async || (store.row(sent).await == json!([calls, exports])).then_some(());
+    let sent = "SELECT countIf(mapContains(strings, 'tracekeep.reported.by')) FROM spans";
+    let stored_all = async || (store.row(sent).await == json!([exports])).then_some(());
     eventually("the last span", stored_all).await;
     let metrics = sidecar.process.admin("/metrics").await;
     let finished = sidecar.stop().await;

@@ -132,6 +132,9 @@
   events:
     - {jsonrpc: "2.0", id: 1, result: {artifactUpdate: {taskId: t, artifact: {artifactId: a, parts: [{text: "<"}]}}}}
     - {jsonrpc: "2.0", id: 1, result: {artifactUpdate: {append: true, artifact: {artifactId: a, parts: [{text: ">"}]}}}}
+- url: tool.test/generate_stream
+  request: {inputs: t}
+  events: [{token: {text: "<"}}, {token: {text: ">"}}]
 # The agent's own spans. Each event has the span's attributes too.
 - span:
     name: s

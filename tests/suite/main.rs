@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod agent;
+mod budgets;
 mod cli;
 mod context;
 mod export;

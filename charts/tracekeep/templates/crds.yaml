@@ -278,6 +278,137 @@ spec:
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
                 description: How long the store keeps each tier.
                 x-kubernetes-preserve-unknown-fields: true
+              budgets:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: >-
+                        Named in refusals and in the status. Unique within the policy. A new name
+                        starts from nothing.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    limit:
+                      description: >-
+                        How much may be used in one window, by all the selected pods together. Give one
+                        of its fields.
+                      type: object
+                      properties:
+                        usd:
+                          description: US dollars.
+                          type: number
+                          format: double
+                        tokens:
+                          description: Input and output tokens together, such as 500000 or 2M.
+                          x-kubernetes-int-or-string: true
+                        calls:
+                          description: Calls that reach their server.
+                          x-kubernetes-int-or-string: true
+                        content:
+                          description: >-
+                            Bytes of redacted text sent to the store, such as 10Gi. Beyond it, only sampled
+                            turns are shed.
+                          x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    window:
+                      description: "When the count starts again: by the calendar, or with each turn or conversation."
+                      type: string
+                      enum:
+                      - Minute
+                      - Hour
+                      - Day
+                      - Month
+                      - Turn
+                      - Conversation
+                    timeZone:
+                      description: "Whose midnight starts a Day or a Month, such as Asia/Shanghai or +08:00. Default: UTC."
+                      type: string
+                    routes:
+                      description: "Names of this policy's routes. Only their calls count. Default: every model call."
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 256
+                    per:
+                      description: Gives each of these the whole limit. Calls that name no user share one.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - Namespace
+                        - Workload
+                        - Model
+                        - User
+                      maxItems: 4
+                    action:
+                      description: "Block refuses a call that does not fit. Warn only marks and counts it, as a dry run. Default: Block."
+                      type: string
+                      enum:
+                      - Block
+                      - Warn
+                    whenUnavailable:
+                      description: "What a blocking budget does once the store has been away for longer than its leases last. Default: Refuse."
+                      type: string
+                      enum:
+                      - Refuse
+                      - Allow
+                    acrossClusters:
+                      description: "In a ClusterTracePolicy: one count for all the clusters of a store whose policy and budget have these names."
+                      type: boolean
+                  required:
+                  - name
+                  - limit
+                  - window
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Limits on dollars, tokens, calls or stored text. A call must fit every budget
+                  that covers it.
+                maxItems: 32
+              rateLimits:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: Named in refusals. Unique within the policy.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    calls:
+                      description: How many calls each pod may make in one period. They may all come at once.
+                      type: integer
+                      format: uint32
+                      minimum: 1
+                    every:
+                      description: The period, such as 1s or 1m.
+                      type: string
+                      maxLength: 32
+                    routes:
+                      description: "Names of this policy's routes. Only their calls count. Default: every model call."
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 256
+                    per:
+                      description: Gives each User or Model the whole rate.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - Namespace
+                        - Workload
+                        - Model
+                        - User
+                      maxItems: 2
+                  required:
+                  - name
+                  - calls
+                  - every
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Limits on how fast each pod may call. A call beyond one gets status 429.
+                maxItems: 32
               context:
                 type: object
                 properties:

@@ -105,6 +105,7 @@ pub const REPORTED_SCOPE: &str = "tracekeep.reported.by";
 pub const REPORTED_CALL: &str = "tracekeep.reported.call";
 pub const REPEATS: &str = "tracekeep.repeats";
 pub const UNREADABLE: &str = "tracekeep.unreadable";
+pub const BUDGETS_EXCEEDED: &str = "tracekeep.budget.exceeded";
 pub const KEEP_REASON: &str = "tracekeep.keep.reason";
 /// Followed by a detector's or a rule's name.
 pub const FINDINGS: &str = "tracekeep.findings.";

@@ -6,8 +6,8 @@ use http::StatusCode;
 
 use crate::price::{OwnRates, are_aliases};
 use crate::{
-    Asked, Attributes, Cost, Format, Operation, Outcome, Pricing, Provider, Reply, RequestHead, Unreadable, Usage,
-    Value, attr, model_name,
+    Asked, Attributes, Cost, Denial, Format, Operation, Outcome, Pricing, Provider, Reply, RequestHead, Unreadable,
+    Usage, Value, attr, model_name,
 };
 
 /// How the HTTP exchange ended.
@@ -18,6 +18,24 @@ pub enum Ending {
     Aborted,
     /// The connection to the server failed; the label is the `error.type`.
     Broken(&'static str),
+    /// We refused it.
+    Denied(Denial),
+}
+
+impl Ending {
+    /// The one way to break that can come after the server has had the request.
+    pub const CLOSED: Self = Self::Broken("connection_closed");
+}
+
+/// How far a call's [`Spent`] shows what the provider charges for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Billed {
+    NeverSent,
+    AsCounted,
+    /// By the bytes that passed, which were all that the model made.
+    AsEstimated,
+    /// The model may have gone on working unseen.
+    Unknown,
 }
 
 /// What a model call used, and what that cost.
@@ -51,6 +69,7 @@ pub struct CallRecord<'a> {
 impl CallRecord<'_> {
     pub fn outcome(&self) -> Outcome {
         match (self.ending, self.status) {
+            (Ending::Denied(_), _) => Outcome::Denied,
             (Ending::Broken("timeout"), _) | (_, Some(StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT)) => {
                 Outcome::Timeout
             }
@@ -69,6 +88,7 @@ impl CallRecord<'_> {
         match (&self.reply.failure, self.ending) {
             (Some(failure), _) => Some(failure.kind.clone().map(Value::Text).or(by_status).unwrap_or("_OTHER".into())),
             (None, Ending::Broken(cause)) => Some(cause.into()),
+            (None, Ending::Denied(denial)) => Some(denial.name().into()),
             (None, Ending::Complete) if self.stopped_short() => Some("incomplete_stream".into()),
             (None, _) => by_status,
         }
@@ -94,6 +114,9 @@ impl CallRecord<'_> {
     /// it, used nothing.
     pub fn spent(&self, own: OwnRates<'_>) -> Option<Spent> {
         let (asked, reply) = (self.asked, self.reply);
+        if matches!(self.ending, Ending::Denied(_)) {
+            return None;
+        }
         let mut usage = reply.usage.clone();
         let accepted = self.status.map_or(self.ending == Ending::Aborted, |status| status.is_success());
         let worked = accepted && (reply.failure.is_none() || reply.output_bytes > 0) && !self.is_pending();
@@ -118,6 +141,19 @@ impl CallRecord<'_> {
             models.reverse();
         }
         Some(Spent { cost: pricing.cost(&models, &usage), usage })
+    }
+
+    pub fn billed(&self, spent: Option<&Spent>) -> Billed {
+        // A provider stops a stream when the connection goes, but finishes any other reply.
+        let was_seen = self.ending == Ending::Complete || (self.asked.stream && self.reply.output_bytes > 0);
+        match (self.status, spent) {
+            (None, _) if self.ending != Ending::Aborted && self.ending != Ending::CLOSED => Billed::NeverSent,
+            (_, Some(spent)) if !spent.usage.estimated => Billed::AsCounted,
+            (Some(StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT), _) => Billed::Unknown,
+            (Some(status), None) if !status.is_success() || self.reply.failure.is_some() => Billed::AsCounted,
+            (_, Some(_)) if was_seen && self.reply.unreadable.is_none() => Billed::AsEstimated,
+            _ => Billed::Unknown,
+        }
     }
 
     pub fn span_name(&self) -> String {

@@ -17,6 +17,7 @@ mod retrieval;
 
 pub use http_tool::HTTP_TOOL;
 pub(crate) use http_tool::opaque;
+pub use provider_call::spends_unseen;
 
 use crate::json::Json;
 use crate::{Operation, Provider, Reply, Request, RequestHead, Unreadable};
@@ -113,6 +114,7 @@ fn mentions(body: &[u8], word: &str) -> bool {
 }
 
 /// For a path that other services use too: on an unknown host, the body must have these keys.
+/// One that has not been read yet, or could not be, may have them.
 fn confirmed_by(keys: &[&str], head: &RequestHead, body: &[u8]) -> bool {
-    Provider::at(&head.host).is_some() || keys.iter().all(|key| mentions(body, key))
+    Provider::at(&head.host).is_some() || body.is_empty() || keys.iter().all(|key| mentions(body, key))
 }

@@ -9,6 +9,8 @@ pub enum Outcome {
     Error,
     Timeout,
     Aborted,
+    /// A budget or a rate limit kept the call from its server.
+    Denied,
 }
 
 impl Outcome {
@@ -21,6 +23,7 @@ impl Outcome {
             Self::Error => "error",
             Self::Timeout => "timeout",
             Self::Aborted => "aborted",
+            Self::Denied => "denied",
         }
     }
 
@@ -64,6 +67,6 @@ impl Outcome {
 
     /// Whether the agent got no usable answer, and may well try again.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Error | Self::Timeout | Self::Aborted)
+        matches!(self, Self::Error | Self::Timeout | Self::Aborted | Self::Denied)
     }
 }

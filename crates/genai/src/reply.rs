@@ -33,6 +33,8 @@ pub struct Reply {
     pub(crate) answers: Vec<RpcAnswer>,
     /// Content other than messages and results.
     pub(crate) documents: Vec<(Slot, Document)>,
+    /// Whether its results are the events of a stream in no format of ours.
+    pub(crate) has_unknown_events: bool,
     /// Whether it comes as many events, rather than one document.
     pub(crate) streamed: bool,
     /// Whether the event that ends a stream has come.
@@ -232,8 +234,13 @@ impl Reply {
         let messages = self.choices.into_values().map(|choice| (Slot::Output, message(choice).into()));
         let error =
             self.failure.and_then(|failure| failure.message).map(|text| (Slot::Error, Document::Json(text.into())));
-        let result = <[Value; 1]>::try_from(self.results)
-            .map_or_else(|events| (!events.is_empty()).then(|| events.into()), |[only]| Some(only));
+        let unjoined = |events: Vec<Value>| match events.len() {
+            0 => None,
+            // We cannot know how to join them, and half an identifier would pass the detectors.
+            count if self.has_unknown_events => Some(format!("[{count} events of an unknown stream, not kept]").into()),
+            _ => Some(events.into()),
+        };
+        let result = <[Value; 1]>::try_from(self.results).map_or_else(unjoined, |[only]| Some(only));
         messages
             .chain(result.map(|result| (Slot::Result, Document::Json(result))))
             .chain(self.documents)

@@ -84,6 +84,11 @@ impl<'a> Request<'a> {
         Json(&self.fields).at(path).name()
     }
 
+    /// The id that a JSON-RPC answer must repeat.
+    pub fn rpc_id(&self) -> Option<serde_json::Value> {
+        Json(&self.fields).get("jsonrpc").some().and(Json(&self.fields).get("id").some()).map(Json::to_value)
+    }
+
     /// The span that the agent says this call belongs under.
     pub fn parent(&self, head: &RequestHead) -> Option<(TraceId, SpanId)> {
         traceparent(self.context().get("traceparent").str()).or_else(|| traceparent(head.header("traceparent")))

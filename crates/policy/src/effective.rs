@@ -13,8 +13,8 @@ use crate::manifest::title;
 use crate::problem::suggest;
 use crate::spec::{Percent, Redaction, Retention, Sampling};
 use crate::{
-    BUILT_IN_SCHEMAS, Call, Content, Field, KIND, KeepReason, Labels, Location, Period, PriceList, Problem,
-    RedactionSchema, RedactionSchemaSpec, Risk, Route, Signs, TokenPrices, TracePolicySpec,
+    BUILT_IN_SCHEMAS, Budget, Call, Content, Field, KIND, KeepReason, Labels, Location, Period, PriceList, Problem,
+    RedactionSchema, RedactionSchemaSpec, Risk, Route, Signs, TokenPrices, TracePolicySpec, Unit,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -61,6 +61,15 @@ impl Policy {
 
     pub fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.as_ref().is_none_or(|selector| selector.selects(labels))
+    }
+
+    pub fn is_cluster_wide(&self) -> bool {
+        false
+    }
+
+    /// Whether the call belongs to one of the routes with these names.
+    pub fn routes_to(&self, names: &[String], call: &Call<'_>) -> bool {
+        self.route(call).is_some_and(|route| names.contains(&route.name))
     }
 
     fn is_namespace_wide(&self) -> bool {
@@ -203,11 +212,31 @@ impl EffectivePolicy {
         self.routes().any(|route| route.matcher.names_host(host, port))
     }
 
-    /// Whether a high-risk call could pass unseen if this host were tunnelled. A route with no
+    /// Whether a call may have to wait for, or be refused by, a budget or a rate limit.
+    pub fn limits_calls(&self) -> bool {
+        let on_calls = |budget: &Budget| budget.limit.unit() != Unit::ContentBytes;
+        self.specs().any(|spec| spec.budgets.iter().any(on_calls) || !spec.rate_limits.is_empty())
+    }
+
+    /// Whether a budget or a rate limit names routes, and so may cover calls that are no model's.
+    pub fn limits_routes(&self) -> bool {
+        self.specs().any(|spec| {
+            spec.budgets.iter().any(|it| !it.routes.is_empty())
+                || spec.rate_limits.iter().any(|it| !it.routes.is_empty())
+        })
+    }
+
+    /// Whether a high-risk or blocked call could pass unseen if this host were tunnelled. A route with no
     /// hosts, such as one for a tool, depends on seeing the model's traffic.
     pub fn must_see(&self, host: &str, port: u16) -> bool {
-        let mut high_risk = self.routes().filter(|route| route.risk == Some(Risk::High));
-        high_risk.any(|route| route.matcher.hosts.is_empty() || route.matcher.names_host(host, port))
+        let depends = |route: &Route| route.matcher.hosts.is_empty() || route.matcher.names_host(host, port);
+        let is_limited = |spec: &TracePolicySpec| {
+            let blocking = spec.budgets.iter().filter(|budget| budget.blocks()).map(|budget| &budget.routes);
+            blocking.chain(spec.rate_limits.iter().map(|rate| &rate.routes)).any(|names| {
+                names.is_empty() || spec.routes.iter().any(|route| names.contains(&route.name) && depends(route))
+            })
+        };
+        self.routes().any(|route| route.risk == Some(Risk::High) && depends(route)) || self.specs().any(is_limited)
     }
 
     /// Whether a route makes this plain HTTP call, which is no model call, a traced tool call.

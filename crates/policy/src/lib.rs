@@ -1,6 +1,7 @@
 //! TracePolicy, RedactionSchema and PriceList: their types, how a manifest is checked, and how several policies merge into the one
 //! that governs a pod. No I/O.
 
+mod budget;
 mod context;
 mod duration;
 mod effective;
@@ -17,6 +18,7 @@ mod shape;
 mod spec;
 mod status;
 
+pub use budget::{Action, Budget, Interval, Per, RateLimit, Unit, WhenUnavailable, Window};
 pub use context::{Field, Location};
 pub use duration::Period;
 pub use effective::{EffectivePolicy, Policy, Treatment};

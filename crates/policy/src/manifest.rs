@@ -243,7 +243,7 @@ fn price_faults(spec: &PriceListSpec) -> Vec<Problem> {
 }
 
 fn policy_faults(spec: &TracePolicySpec) -> Vec<Problem> {
-    let mut problems = Vec::new();
+    let mut problems = crate::budget::faults(spec, false);
     let mut names = HashSet::new();
     for (index, route) in spec.routes.iter().enumerate() {
         if !names.insert(&route.name) {

@@ -16,7 +16,7 @@ pub(crate) fn tidy(value: &mut Value, schema: &Value, path: &str, problems: &mut
             Some(format!("expected one value, found {}", describe(value)))
         }
         (Some("number" | "integer" | "boolean"), Value::String(text)) => {
-            match serde_json::from_str(text.to_lowercase().trim_matches([' ', '%', '$'])) {
+            match serde_json::from_str(&without_grouping(text.to_lowercase().trim_matches([' ', '%', '$']))) {
                 Ok(plain) => *value = plain,
                 Err(_) => problems.push(Problem::at(path, format!("`{text}` is not a {}", scalar_hint(schema)))),
             }
@@ -25,6 +25,14 @@ pub(crate) fn tidy(value: &mut Value, schema: &Value, path: &str, problems: &mut
         _ => None,
     };
     problems.extend(fault.map(|message| Problem::at(path, message)));
+}
+
+/// `1,500,000` and `1_500_000` as plain digits. A comma that could be a decimal one stays: `1,5`, `0,500`.
+pub(crate) fn without_grouping(number: &str) -> String {
+    let mut groups = number.split('.').next().unwrap_or_default().split(',');
+    let leads = groups.next().is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'));
+    let is_grouped = leads && groups.all(|group| group.bytes().take_while(u8::is_ascii_digit).count() == 3);
+    number.replace(|c| c == '_' || (c == ',' && is_grouped), "")
 }
 
 fn scalar_hint(schema: &Value) -> &'static str {

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::glob::NameGlob;
 use crate::preset::Preset;
 use crate::prices::Dollars;
-use crate::{KeepReason, Period, Route, Selector};
+use crate::{Budget, KeepReason, Period, RateLimit, Route, Selector};
 
 /// How the calls of the selected agent pods are traced, sampled, redacted and retained.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,14 @@ pub struct TracePolicySpec {
     /// How long the store keeps each tier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// Limits on dollars, tokens, calls or stored text. A call must fit every budget that covers it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub budgets: Vec<Budget>,
+    /// Limits on how fast each pod may call. A call beyond one gets status 429.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub rate_limits: Vec<RateLimit>,
     /// Where requests say who the user is and what the call is for, if not under the usual names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<Context>,

@@ -16,6 +16,17 @@ pub struct Identity {
     pub pod: String,
 }
 
+impl Identity {
+    /// No pod has an empty namespace.
+    pub fn operator(cluster: &str) -> Self {
+        Self { cluster: cluster.to_owned(), namespace: String::new(), workload: String::new(), pod: String::new() }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.namespace.is_empty()
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Claims {
     #[serde(flatten)]

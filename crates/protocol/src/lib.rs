@@ -1,5 +1,6 @@
 //! The messages that Tracekeep's parts exchange, each defined once. No I/O.
 
+pub mod budget;
 pub mod control;
 pub mod credential;
 pub mod feedback;

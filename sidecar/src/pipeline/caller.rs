@@ -1,7 +1,7 @@
 //! What the agent says, in baggage, headers and body fields, about where a call belongs and whom it is for.
 
 use tracekeep_genai::{Attributes, Request, RequestHead, SpanId, TraceId, Value, attr};
-use tracekeep_policy::{Field, Location};
+use tracekeep_policy::{EffectivePolicy, Field, Location};
 
 use super::rules::Rules;
 
@@ -25,15 +25,22 @@ const LABELS: [(Field, &str); 4] = [
     (Field::BusinessId, attr::BUSINESS_ID),
 ];
 
+pub(crate) fn context_field(
+    policy: &EffectivePolicy,
+    head: &RequestHead,
+    request: &Request<'_>,
+    field: Field,
+) -> Option<String> {
+    policy.locations(field).find_map(|location| match location {
+        Location::Baggage(key) => request.baggage(head, key),
+        Location::Header(name) => Some(head.header(name)).filter(|value| !value.is_empty()).map(str::to_owned),
+        Location::Body(path) => request.field(path),
+    })
+}
+
 impl Caller {
     pub(super) fn of(head: &RequestHead, request: &Request<'_>, rules: &Rules) -> Self {
-        let find = |field: Field| {
-            rules.policy.locations(field).find_map(|location| match location {
-                Location::Baggage(key) => request.baggage(head, key),
-                Location::Header(name) => Some(head.header(name)).filter(|value| !value.is_empty()).map(str::to_owned),
-                Location::Body(path) => request.field(path),
-            })
-        };
+        let find = |field| context_field(&rules.policy, head, request, field);
         Self {
             parent: request.parent(head),
             conversation: find(Field::Conversation),

@@ -7,10 +7,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
+use tokio::sync::oneshot;
 use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, Unreadable};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::feedback;
 
+use crate::budget::{Claim, Placed};
 use crate::metrics::Metrics;
 use crate::receiver::ReceivedSpan;
 
@@ -41,6 +43,8 @@ pub(crate) struct Began {
     pub(crate) size: usize,
     pub(crate) unreadable: Option<Unreadable>,
     pub(crate) started: SystemTime,
+    /// Set while a budget on turns or conversations holds the call back to learn its place.
+    pub(crate) placed: Option<oneshot::Sender<Placed>>,
 }
 
 /// What came of it.
@@ -52,6 +56,9 @@ pub(crate) struct Ended {
     pub(crate) first_chunk: Option<Duration>,
     pub(crate) took: Duration,
     pub(crate) ending: Ending,
+    pub(crate) claim: Option<Claim>,
+    /// The budgets and rate limits that it did not fit.
+    pub(crate) exceeded: Vec<String>,
 }
 
 /// An answer on an event stream that the agent holds open.
@@ -85,10 +92,13 @@ impl Ended {
             first_chunk: None,
             took: Duration::ZERO,
             ending: Ending::Aborted,
+            claim: None,
+            exceeded: Vec::new(),
         }
     }
 
-    pub(crate) fn send(self: Box<Self>) {
+    pub(crate) fn send(mut self: Box<Self>) {
+        self.claim.iter_mut().for_each(Claim::close);
         _ = self.ticket.events.clone().send(Event::Ended(self));
     }
 }

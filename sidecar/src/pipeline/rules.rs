@@ -30,11 +30,16 @@ impl Rules {
             self.key.pseudonym(id.as_bytes())
         }
     }
+}
 
-    pub(super) fn own_rates(&self, model: &str, server: (&str, u16), at: SystemTime) -> Option<(String, Rates)> {
-        let (list, prices) = self.policy.price(model, server, at)?;
-        let rates =
-            [Some(prices.input), Some(prices.output), prices.cache_read, prices.cache_write, prices.cache_write1h];
-        Some((list.to_owned(), rates.map(|rate| Usd::from_dollars(rate?.0))))
-    }
+/// A model's negotiated rates, with the name of their list.
+pub(crate) fn own_rates(
+    policy: &EffectivePolicy,
+    model: &str,
+    server: (&str, u16),
+    at: SystemTime,
+) -> Option<(String, Rates)> {
+    let (list, prices) = policy.price(model, server, at)?;
+    let rates = [Some(prices.input), Some(prices.output), prices.cache_read, prices.cache_write, prices.cache_write1h];
+    Some((list.to_owned(), rates.map(|rate| Usd::from_dollars(rate?.0))))
 }

@@ -43,6 +43,7 @@ impl Watch {
             }
             Outcome::Error => Some(KeepReason::Error),
             Outcome::Timeout => Some(KeepReason::Timeout),
+            Outcome::Denied => Some(KeepReason::Denied),
             Outcome::Aborted => Some(KeepReason::Aborted),
         };
         Signs {

@@ -1,5 +1,6 @@
 //! What leaves the pipeline. Every type here can be made only from redacted values.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -68,12 +69,23 @@ pub(crate) struct Scanned {
     id: MessageId,
     json: Bytes,
     findings: Counts,
+    is_counted: Cell<bool>,
 }
 
 impl Scanned {
     pub(super) fn new(document: &Redacted<Document>) -> Self {
         let json = serde_json::to_vec(&**document).expect("a document has only string keys");
-        Self { id: message_id(&json), json: json.into_boxed_slice().into(), findings: document.counts().clone() }
+        Self {
+            id: message_id(&json),
+            json: json.into_boxed_slice().into(),
+            findings: document.counts().clone(),
+            is_counted: false.into(),
+        }
+    }
+
+    /// Its size the first time, and then nothing, since each message is sent once.
+    pub(super) fn unsent_bytes(&self) -> usize {
+        if self.is_counted.replace(true) { 0 } else { self.json.len() }
     }
 
     pub(crate) fn id(&self) -> &MessageId {

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use http::{HeaderMap, Method, StatusCode};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
+use tracekeep_budget::Book;
 use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, TraceId, attr, recognise};
 use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_policy};
 use tracekeep_protocol::feedback;
@@ -70,7 +71,7 @@ impl Rig {
             &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
         );
         let (metrics, registry) = Metrics::new();
-        let metrics = Arc::new(metrics);
+        let (metrics, unlimited) = (Arc::new(metrics), tokio::sync::watch::channel(Arc::default()).1);
         Self {
             tracer: Tracer::new(
                 Settings {
@@ -81,6 +82,12 @@ impl Rig {
                     receives: true,
                 },
                 Recorded::default(),
+                Gate::new(
+                    unlimited,
+                    NamespaceKey::derive(0, "", ""),
+                    Book::new(1, Duration::ZERO, UNIX_EPOCH),
+                    metrics.clone(),
+                ),
                 metrics.clone(),
             ),
             queue: Queue::new(metrics),
@@ -112,6 +119,7 @@ impl Rig {
             body,
             unreadable: None,
             started,
+            placed: None,
         });
         self.tracer.handle(self.queue.1.recv().unwrap());
         move |rig, status, reply| {

@@ -6,13 +6,16 @@ mod hindsight;
 mod placement;
 mod reported;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use tracekeep_genai::{Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, RequestHead, Slot, SpanKind};
+use tracekeep_genai::{
+    Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, RequestHead, Slot, SpanKind, attr,
+};
 use tracekeep_policy::{Call, EffectivePolicy, KeepReason, Treatment};
 use tracekeep_protocol::ingest::NamespaceKey;
 
@@ -26,12 +29,13 @@ use super::http_call;
 use super::links::{Exchange, Links, RETRY_WAIT};
 use super::meter::Meter;
 use super::queue::{Began, CallId, Ended, Event};
-use super::rules::Rules;
+use super::rules::{Rules, own_rates};
 use super::seen::{Print, Seen};
 use super::sink::Sink;
 use super::tools::{self, Asker, AwaitedTool};
 use super::turn::{Context, Step};
 use super::turns::Turns;
+use crate::budget::{Claim, Gate};
 use crate::metrics::Metrics;
 
 /// A trace that the agent began may go on after a final answer. Destinations that cannot add text
@@ -64,6 +68,8 @@ struct OpenCall {
     placement: Placement,
     treatment: Treatment,
     rules: Rc<Rules>,
+    /// Settled with the call's first span.
+    claim: Rc<Cell<Option<Claim>>>,
 }
 
 /// What came of a call.
@@ -111,12 +117,13 @@ impl<S: Sink> Tracer<S> {
     pub(super) fn new(
         Settings { agent, agent_version, hold_bytes, key, receives }: Settings,
         sink: S,
+        gate: Arc<Gate>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let meter = Meter::default();
         Self {
             documents: Documents::new(meter.clone()),
-            context: Context { sink, metrics, meter, agent, agent_version, seen: receives.then(Seen::default) },
+            context: Context { sink, gate, metrics, meter, agent, agent_version, seen: receives.then(Seen::default) },
             hold_bytes,
             key,
             rules: None,
@@ -144,8 +151,10 @@ impl<S: Sink> Tracer<S> {
                 self.open.insert(id, call);
             }
             Event::Ended(ended) => {
-                let Ended { ticket, status, reader, first_chunk, took, ending } = *ended;
-                let Some(call) = self.open.remove(&ticket.call) else { return };
+                let Ended { ticket, status, reader, first_chunk, took, ending, claim, exceeded } = *ended;
+                let Some(mut call) = self.open.remove(&ticket.call) else { return };
+                call.claim = Rc::new(Cell::new(claim));
+                call.attributes.add_list(attr::BUDGETS_EXCEEDED, exceeded.into_iter());
                 let reply = reader.map_or_else(Reply::unread, |reader| {
                     reader.map(|reader| reader.finish(ending == Ending::Complete)).unwrap_or_default()
                 });
@@ -186,7 +195,7 @@ impl<S: Sink> Tracer<S> {
         self.rules.insert(current.unwrap_or_else(|| Rules::new(policy, self.key.clone()).into())).clone()
     }
 
-    fn begin(&mut self, Began { policy, format, head, body, size, unreadable, started }: Began) -> OpenCall {
+    fn begin(&mut self, Began { policy, format, head, body, size, unreadable, started, placed }: Began) -> OpenCall {
         let rules = self.rules(policy);
         let request = format.read_request(&head, &body);
         let unreadable = unreadable.or(request.asked.unreadable);
@@ -210,8 +219,12 @@ impl<S: Sink> Tracer<S> {
             placement,
             treatment,
             rules,
+            claim: Rc::default(),
         };
         self.place(&mut call, &caller);
+        if let Some(placed) = placed {
+            _ = placed.send(call.placement.for_budgets(caller.conversation.is_some()));
+        }
         facts::describe_request(&mut call, caller);
         let turn = self.turns.enter(&call.placement.place, call.placement.is_new, &call.rules, started, &self.context);
         turn.open_calls += 1;
@@ -224,7 +237,9 @@ impl<S: Sink> Tracer<S> {
     fn conclude(&mut self, mut call: OpenCall, answer: Answer, kind: SpanKind) {
         let mut attributes = std::mem::take(&mut call.attributes);
         let record = call.record(&answer);
-        let spent = record.spent(&|model| call.rules.own_rates(model, (&call.head.host, call.head.port), call.started));
+        let spent = record
+            .spent(&|model| own_rates(&call.rules.policy, model, (&call.head.host, call.head.port), call.started));
+        call.claim.take().into_iter().for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref()));
         let (outcome, name, pending) = (record.outcome(), record.span_name(), record.is_pending());
         record.describe(&mut attributes);
         spent.as_ref().inspect(|spent| spent.describe(&mut attributes));

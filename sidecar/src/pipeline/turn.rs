@@ -18,6 +18,7 @@ use super::seen::{Print, Seen, Sighting};
 use super::signs::Watch;
 use super::sink::{KeptText, Sink, findings};
 use super::tools::{AwaitedTool, Observed};
+use crate::budget::Gate;
 use crate::metrics::Metrics;
 
 /// A trace that never ends holds only its latest steps.
@@ -28,6 +29,7 @@ const SPAN_BYTES: usize = 2048;
 /// What turns need from their surroundings.
 pub(super) struct Context<S> {
     pub(super) sink: S,
+    pub(super) gate: Arc<Gate>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) meter: Meter,
     pub(super) agent: String,
@@ -88,6 +90,8 @@ pub(super) struct Turn {
     kept: Option<KeepReason>,
     /// The strongest reason that the store is known to have heard.
     announced: Option<KeepReason>,
+    /// Its share by percent came up while a budget on content was spent.
+    is_shed: bool,
     /// The longest that any step asks for.
     lifetime: Duration,
     revision: u32,
@@ -119,6 +123,7 @@ impl Turn {
             labels: Labels::default(),
             kept: None,
             announced: None,
+            is_shed: false,
             lifetime: Duration::ZERO,
             revision: 0,
             steps: VecDeque::new(),
@@ -195,7 +200,7 @@ impl Turn {
         if let (Some(seen), Some(print)) = (&mut context.seen, print) {
             seen.add(Sighting { print, place: self.place.clone(), span_id: id, start, end, claimed: false });
         }
-        let failed = matches!(outcome, Some(Outcome::Error | Outcome::Timeout));
+        let failed = matches!(outcome, Some(Outcome::Error | Outcome::Timeout | Outcome::Denied));
         let span = rules.redactor.redact(Span {
             trace_id: self.place.trace_id,
             id,
@@ -257,6 +262,7 @@ impl Turn {
     /// Keeps the turn for `reason`, if there is one, from its first step. A stronger reason, or a
     /// longer lifetime, revises what was sent before.
     pub(super) fn keep(&mut self, reason: Option<KeepReason>, treatment: &Treatment, context: &mut Context<impl Sink>) {
+        let reason = reason.filter(|reason| *reason > KeepReason::Sampled || self.may_be_sampled(context));
         if let (None, Some(reason)) = (self.kept, reason) {
             context.metrics.kept.get_or_create(&[("reason", reason.name())]).inc();
         }
@@ -274,6 +280,15 @@ impl Turn {
         }
     }
 
+    /// Asked once, so that a turn is sampled whole or not at all.
+    fn may_be_sampled(&mut self, context: &Context<impl Sink>) -> bool {
+        if self.kept.is_none() && !self.is_shed && !context.gate.admits_sample() {
+            context.metrics.dropped("sample", "content_budget");
+            self.is_shed = true;
+        }
+        !self.is_shed
+    }
+
     fn publish(&mut self, from: usize, context: &mut Context<impl Sink>) {
         let Some(reason) = self.kept else { return };
         for step in self.steps.range_mut(from..) {
@@ -286,6 +301,7 @@ impl Turn {
                 lifetime: step.own_lifetime.unwrap_or(self.lifetime),
                 documents: scan(&step.content, &step.rules, &context.metrics),
             };
+            context.gate.count_content(text.documents.iter().map(|(_, document)| document.unsent_bytes()).sum());
             context.sink.text(&text);
             if let Some((span, _)) = step.span.take() {
                 context.sink.decided(&span, Some(&text));

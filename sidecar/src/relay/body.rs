@@ -13,8 +13,8 @@ use tracekeep_genai::{Decompressor, Ending, UsageChunkFilter, ask_for_usage};
 
 use super::exchange::Exchange;
 
-/// A longer request goes on unedited, and its stream's usage is estimated.
-const MAX_EDITED_BYTES: usize = 32 << 20;
+/// A longer request goes on unedited, and a budget takes it for one that cannot be read.
+const MAX_READ_AHEAD: usize = 32 << 20;
 
 type BodyError = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
@@ -33,22 +33,31 @@ impl RequestBody {
         body
     }
 
-    /// Reads the whole body and makes it ask for usage. Returns its new length if that changed it.
-    pub(super) async fn ask_for_usage(&mut self) -> Result<Option<usize>, BodyError> {
-        let mut whole = Vec::with_capacity((self.size_hint().lower() as usize).min(MAX_EDITED_BYTES));
-        let mut trailers = None;
-        while whole.len() <= MAX_EDITED_BYTES
-            && let Some(frame) = self.frame().await
+    /// Reads the whole body before any of it is sent on.
+    pub(super) async fn read_ahead(&mut self) -> Result<(), BodyError> {
+        let (mut frames, mut bytes) = (VecDeque::new(), 0);
+        while bytes <= MAX_READ_AHEAD
+            && let Some(frame) = self.frame().await.transpose()?
         {
-            match frame?.into_data() {
-                Ok(data) => whole.extend_from_slice(&data),
-                Err(frame) => trailers = Some(frame),
-            }
+            bytes += frame.data_ref().map_or(0, Bytes::len);
+            frames.push_back(frame);
         }
-        let edited = self.rest.is_none().then(|| ask_for_usage(&whole)).flatten();
-        let length = edited.as_ref().map(Vec::len);
-        self.read_ahead.extend([Frame::data(edited.unwrap_or(whole).into())].into_iter().chain(trailers));
-        Ok(length)
+        self.read_ahead = frames;
+        Ok(())
+    }
+
+    /// Makes a body that has been read ahead ask for usage. Returns its new length if that changed it.
+    pub(super) fn ask_for_usage(&mut self) -> Option<usize> {
+        let pieces: Vec<&[u8]> = self.read_ahead.iter().filter_map(Frame::data_ref).map(|data| &**data).collect();
+        let edited = match pieces[..] {
+            _ if self.rest.is_some() => None,
+            [whole] => ask_for_usage(whole),
+            _ => ask_for_usage(&pieces.concat()),
+        }?;
+        let length = edited.len();
+        self.read_ahead.retain(Frame::is_trailers);
+        self.read_ahead.push_front(Frame::data(edited.into()));
+        Some(length)
     }
 
     fn end_if(&mut self, ended: bool) {
@@ -152,7 +161,7 @@ impl ResponseBody {
                     self.end(Ending::Complete);
                 }
             }
-            Some(Err(_)) => self.end(Ending::Broken("connection_closed")),
+            Some(Err(_)) => self.end(Ending::CLOSED),
             Some(Ok(None)) | None => self.end(Ending::Complete),
         }
         if frame.is_none() {

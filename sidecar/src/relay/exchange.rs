@@ -1,17 +1,19 @@
 //! Follows one request and its response, and reports them to the pipeline. Nothing that goes wrong
-//! here reaches the agent.
+//! here reaches the agent, but for a budget's refusal.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use http::{Method, response};
+use http::{Method, Response, response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::sync::oneshot;
 use tracekeep_genai::{BodyCopy, Ending, Format, HTTP_TOOL, ReplyReader, RequestHead, Unreadable, recognise};
 use tracekeep_policy::EffectivePolicy;
 
 use super::Relay;
+use crate::budget::{Demand, Gate, Placed};
 use crate::pipeline::{Began, Ended, Overheard, Ticket, http_call};
 
 /// Uploads of these kinds are no model calls, so they are copied only where a route asks.
@@ -19,6 +21,8 @@ const BINARY_TYPES: [&str; 6] =
     ["multipart/", "application/grpc", "application/octet-stream", "application/x-protobuf", "image/", "audio/"];
 /// How long to wait for the rest of a request that could not be sent.
 const UNSENT_TIMEOUT: Duration = Duration::from_millis(200);
+/// Calls that the pipeline has not placed by then count as one turn.
+const PLACING_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Shared by the two bodies. If the last copy is dropped with the call still open, the agent has left.
 #[derive(Clone)]
@@ -28,7 +32,17 @@ struct State {
     stage: Stage,
     clock: Instant,
     unsent: Option<Incoming>,
+    /// From when the request is read until the gate is asked.
+    asking: Option<Box<Asking>>,
 }
+
+struct Asking {
+    demand: Demand,
+    placed: Option<oneshot::Receiver<Placed>>,
+}
+
+/// A call that a budget may cover cannot be followed, so it must not go.
+pub(super) struct Overloaded;
 
 enum Stage {
     Requesting(Box<Requesting>),
@@ -42,28 +56,67 @@ struct Requesting {
     policy: Arc<EffectivePolicy>,
     head: RequestHead,
     routed: bool,
+    /// Set if a budget or a rate limit may cover the call.
+    gate: Option<Arc<Gate>>,
     copy: BodyCopy,
     started: SystemTime,
 }
 
 impl Exchange {
     /// `None` for a request that is plainly not traced.
-    pub(super) fn begin(relay: &Relay, policy: Arc<EffectivePolicy>, head: RequestHead) -> Option<Self> {
+    pub(super) fn begin(
+        relay: &Relay,
+        policy: Arc<EffectivePolicy>,
+        head: RequestHead,
+    ) -> Result<Option<Self>, Overloaded> {
         if relay.dialer.is_own(&head.host, head.port) {
-            return None;
+            return Ok(None);
         }
         let routed = policy.traces_http(&http_call(&head, &head.resolved_path()));
         let binary = BINARY_TYPES.iter().any(|kind| head.header("content-type").starts_with(kind));
         if !routed && (binary || head.method != Method::POST) && recognise(&head, b"").is_none() {
-            return None;
+            return Ok(None);
         }
-        let (ticket, copy) = (relay.queue.ticket()?, BodyCopy::new(&head));
-        let requesting = Requesting { ticket, policy, head, routed, copy, started: SystemTime::now() };
-        Some(Self(Arc::new(Mutex::new(State {
+        // Only its body shows that a call runs a tool.
+        let is_gated = policy.limits_routes()
+            || (policy.limits_calls() && recognise(&head, b"").is_some_and(|format| !format.overheard));
+        let Some(ticket) = relay.queue.ticket() else { return if is_gated { Err(Overloaded) } else { Ok(None) } };
+        let (gate, copy) = (is_gated.then(|| relay.gate.clone()), BodyCopy::new(&head));
+        let requesting = Requesting { ticket, policy, head, routed, gate, copy, started: SystemTime::now() };
+        Ok(Some(Self(Arc::new(Mutex::new(State {
             stage: Stage::Requesting(requesting.into()),
             clock: Instant::now(),
             unsent: None,
-        }))))
+            asking: None,
+        })))))
+    }
+
+    pub(super) fn is_gated(&self) -> bool {
+        matches!(&self.state().stage, Stage::Requesting(request) if request.gate.is_some())
+    }
+
+    /// Once the request has been read, waits for the budgets. The error is the answer to give in the server's place.
+    pub(super) async fn pass(&self, gate: &Arc<Gate>) -> Result<(), Response<String>> {
+        self.request_ended();
+        let Some(asking) = self.state().asking.take() else { return Ok(()) };
+        let placed = match asking.placed {
+            Some(placed) => tokio::time::timeout(PLACING_TIMEOUT, placed).await.ok().and_then(Result::ok),
+            None => None,
+        };
+        let (admitted, state) = (gate.admit(asking.demand, placed).await, &mut *self.state());
+        let Stage::Responding(_, ended, _) = &mut state.stage else { return Ok(()) };
+        match admitted {
+            Ok(mut claim) => {
+                (ended.exceeded, ended.claim) = (std::mem::take(&mut claim.warnings), Some(claim));
+                Ok(())
+            }
+            Err(refusal) => {
+                let response = refusal.response();
+                (ended.status, ended.exceeded) = (Some(response.status()), vec![refusal.name]);
+                state.end(Ending::Denied(refusal.denial));
+                Err(response)
+            }
+        }
     }
 
     pub(super) fn request_data(&self, bytes: &[u8]) {
@@ -117,7 +170,7 @@ impl Exchange {
     }
 
     /// Ends a call whose server could not be reached, or left without answering.
-    pub(super) async fn fail(self, cause: &'static str) {
+    pub(super) async fn fail(self, ending: Ending) {
         let unsent = self.state().unsent.take();
         if let Some(mut rest) = unsent {
             let read = async {
@@ -127,7 +180,7 @@ impl Exchange {
             };
             _ = tokio::time::timeout(UNSENT_TIMEOUT, read).await;
         }
-        self.end(Ending::Broken(cause));
+        self.end(ending);
     }
 
     pub(super) fn end(&self, ending: Ending) {
@@ -142,7 +195,7 @@ impl Exchange {
 impl State {
     fn report_request(&mut self) {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
-            Stage::Requesting(request) => request.report(),
+            Stage::Requesting(request) => request.report(&mut self.asking),
             later => later,
         };
     }
@@ -164,14 +217,22 @@ impl Drop for State {
 }
 
 impl Requesting {
-    fn report(self) -> Stage {
-        let Self { mut ticket, policy, head, routed, copy, started } = self;
+    fn report(self, asking: &mut Option<Box<Asking>>) -> Stage {
+        let Self { mut ticket, policy, head, routed, gate, copy, started } = self;
         let size = copy.size();
         let (body, unreadable) = copy.finish();
         let Some(format) = recognise(&head, &body).or(routed.then_some(&HTTP_TOOL)) else { return Stage::Done };
         let listening = format.overheard.then(|| head.clone().into());
         if routed || !format.overheard {
-            ticket.send(Began { policy, format, head, body, size, unreadable, started });
+            let bytes = size.max(head.header("content-length").parse().unwrap_or(0));
+            // A request that breaks the parser counts as one that cannot be read.
+            let demand = gate.and_then(|gate| {
+                let read = catch_unwind(AssertUnwindSafe(|| gate.demand(format, &head, &body, bytes)));
+                read.unwrap_or_else(|_| gate.demand(format, &head, b"", bytes))
+            });
+            let (placed, heard) = demand.as_ref().is_some_and(Demand::needs_placing).then(oneshot::channel).unzip();
+            *asking = demand.map(|demand| Asking { demand, placed: heard }.into());
+            ticket.send(Began { policy, format, head, body, size, unreadable, started, placed });
         }
         Stage::Responding(format, Ended::pending(ticket).into(), listening)
     }

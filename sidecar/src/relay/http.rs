@@ -136,13 +136,24 @@ async fn forward(
     let (mut parts, body) = request.into_parts();
     let (policy, head) = (relay.policy(), describe(&target, &authority, &parts));
     let ask_usage = policy.requests_stream_usage() && may_omit_usage(&head);
-    let exchange = Exchange::begin(relay, policy, head);
+    let Ok(exchange) = Exchange::begin(relay, policy, head) else {
+        let excuse = "The Tracekeep sidecar is too busy to check this call against its budgets. Try again shortly.\n";
+        return Ok(own_response(StatusCode::SERVICE_UNAVAILABLE, excuse.into()));
+    };
+    let gated = exchange.as_ref().filter(|exchange| exchange.is_gated());
     let mut body = RequestBody::new(body, exchange.clone());
-    let mut usage_is_ours = false;
-    if ask_usage && let Some(length) = body.ask_for_usage().await.map_err(|_| BrokenOff)? {
+    if ask_usage || gated.is_some() {
+        body.read_ahead().await.map_err(|_| BrokenOff)?;
+    }
+    if let Some(exchange) = gated
+        && let Err(refusal) = exchange.pass(&relay.gate).await
+    {
+        return Ok(refusal.map(ResponseBody::own));
+    }
+    let edited_length = ask_usage.then(|| body.ask_for_usage()).flatten();
+    if let Some(length) = edited_length {
         parts.headers.remove(http::header::TRANSFER_ENCODING);
         parts.headers.insert(CONTENT_LENGTH, length.into());
-        usage_is_ours = true;
     }
     let client_version = parts.version;
     readdress(&mut parts, &target, authority, offer, client_upgrade.is_some()).map_err(|_| BrokenOff)?;
@@ -153,7 +164,7 @@ async fn forward(
         Err(error) => {
             let dial_error = Causes(&error).iter().find_map(|cause| cause.downcast_ref::<DialError>());
             if let Some(exchange) = exchange {
-                exchange.fail(dial_error.map_or("connection_closed", DialError::label)).await;
+                exchange.fail(dial_error.map_or(Ending::CLOSED, |error| Ending::Broken(error.label()))).await;
             }
             return Err(BrokenOff);
         }
@@ -172,7 +183,7 @@ async fn forward(
     let mut body = ResponseBody::relayed(body, exchange, in_progress);
     let is_stream =
         parts.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    if usage_is_ours && is_stream {
+    if edited_length.is_some() && is_stream {
         parts.headers.remove(CONTENT_LENGTH);
         let encoding = parts.headers.remove(CONTENT_ENCODING);
         body.hide_usage(Decompressor::new(encoding.as_ref().and_then(|name| name.to_str().ok()).unwrap_or_default()));

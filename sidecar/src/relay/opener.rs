@@ -67,7 +67,7 @@ impl Opener {
             return Some(Unopened::NoRoute);
         }
         let rejected = self.hosts().peek(host).is_some_and(|known| known.trust.is_rejected(Instant::now()));
-        // Were a high-risk host tunnelled too, rejecting the CA would be a way around the policy.
+        // Were a high-risk or budgeted host tunnelled too, rejecting the CA would be a way around the policy.
         (rejected && !policy.must_see(host, port)).then_some(Unopened::Distrusted)
     }
 

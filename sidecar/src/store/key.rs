@@ -21,7 +21,7 @@ pub(crate) fn kept_key(state_dir: &Path) -> Option<NamespaceKey> {
 
 /// Asks until the store has given it.
 pub(crate) async fn fetch_key(store: &StoreLink, state_dir: &Path) -> NamespaceKey {
-    let mut backoff = Backoff::up_to(Duration::from_secs(4));
+    let mut backoff = Backoff::up_to(Duration::from_secs(1));
     loop {
         if let Ok(key) = ask(store).await {
             // Without the file, a restart only has to ask again.

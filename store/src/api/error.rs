@@ -8,6 +8,7 @@ use tracekeep_protocol::ingest::DecodeError;
 use tracekeep_service::Causes;
 
 use crate::ingest::IngestError;
+use crate::ledger::LedgerError;
 use crate::query::QueryError;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,8 @@ pub(super) enum ApiError {
     Query(#[from] QueryError),
     #[error(transparent)]
     Feedback(#[from] InvalidFeedback),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
     /// ClickHouse's own words on a user's query.
     #[error("{0}")]
     Sql(String),
@@ -47,8 +50,10 @@ impl ApiError {
             Self::NoToken | Self::WrongToken | Self::Credential(_) => StatusCode::UNAUTHORIZED,
             Self::Decode(DecodeError::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Query(QueryError::NotFound(_)) => StatusCode::NOT_FOUND,
+            Self::Ledger(LedgerError::Overtaken) => StatusCode::CONFLICT,
             Self::Decode(_)
             | Self::Sql(_)
+            | Self::Ledger(LedgerError::TooMuch)
             | Self::Feedback(_)
             | Self::Ingest(IngestError::Invalid(_))
             | Self::Query(QueryError::BadId | QueryError::Ambiguous(_) | QueryError::TooLarge) => {
@@ -56,6 +61,7 @@ impl ApiError {
             }
             Self::Busy
             | Self::Interrupted
+            | Self::Ledger(LedgerError::Database(_))
             | Self::Ingest(IngestError::Database(_))
             | Self::Query(QueryError::Database(_) | QueryError::Answer(_)) => StatusCode::SERVICE_UNAVAILABLE,
         }

@@ -2,14 +2,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::body::{Body, to_bytes};
-use axum::extract::{Query, State};
+use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
+use tracekeep_protocol::budget::{Answer, MAX_SYNC_BYTES, SYNC_PATH, Sync};
 use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::ingest::{self, Ack, Batch, MAX_BATCH_BYTES, NamespaceKey};
 use tracekeep_protocol::recall::{self, Listener};
@@ -27,7 +28,11 @@ const INGEST_TIMEOUT: Duration = Duration::from_secs(50);
 const LISTENING_TIME: Duration = Duration::from_secs(600);
 
 pub(super) fn routes() -> Router<Arc<Api>> {
-    Router::new().route(ingest::PATH, post(ingest)).route(ingest::KEY_PATH, get(key)).route(recall::PATH, get(recalls))
+    Router::new()
+        .route(ingest::PATH, post(ingest))
+        .route(ingest::KEY_PATH, get(key))
+        .route(recall::PATH, get(recalls))
+        .route(SYNC_PATH, post(leases).layer(DefaultBodyLimit::max(MAX_SYNC_BYTES)))
 }
 
 async fn key(State(api): Shared, headers: HeaderMap) -> Result<Json<NamespaceKey>, ApiError> {
@@ -62,6 +67,13 @@ async fn write(api: &Api, headers: &HeaderMap, body: Body) -> Result<Ack, ApiErr
         .await
         .map_err(|_| ApiError::Interrupted)??;
     Ok(crate::ingest::write(&api.database, &api.metrics, &sender, batch).await?)
+}
+
+async fn leases(State(api): Shared, headers: HeaderMap, Json(sync): Json<Sync>) -> Result<Json<Answer>, ApiError> {
+    let sender = api.sender(&headers)?;
+    // A sidecar that gives up must not cut the transaction, or the timing of it, short.
+    let synced = tokio::spawn(async move { api.ledger.sync(&sender, &sync, SystemTime::now()).await });
+    Ok(Json(synced.await.map_err(|_| ApiError::Interrupted)??))
 }
 
 async fn recalls(State(api): Shared, headers: HeaderMap, Query(listener): Query<Listener>) -> Result<Body, ApiError> {

@@ -14,7 +14,10 @@ pub static HTTP_TOOL: Format = Format {
     operation: Operation::ExecuteTool,
     reads_errors: true,
     read_request,
-    read_event: |event, reply| reply.add_result(event.data.to_value(), event.bytes),
+    read_event: |event, reply| {
+        reply.has_unknown_events = reply.streamed;
+        reply.add_result(event.data.to_value(), event.bytes);
+    },
     ..Format::USUAL
 };
 

@@ -15,6 +15,28 @@ pub(super) const FORMAT: Format = Format {
     ..Format::USUAL
 };
 
+/// The ends of the paths that start work whose usage no later reply shows us.
+const JOBS: [&str; 10] = [
+    "/batches",
+    "/batch/jobs",
+    ":batchGenerateContent",
+    "/batchPredictionJobs",
+    ":predictLongRunning",
+    "/async-invoke",
+    "/fine_tuning/jobs",
+    "/runs",
+    "/videos",
+    "/realtime/calls",
+];
+
+/// Whether the call makes a model work where we cannot count it: in a job, over a WebSocket or over gRPC.
+pub fn spends_unseen(head: &RequestHead) -> bool {
+    let over_grpc = head.header("content-type").starts_with("application/grpc")
+        && ["GenerateContent", "Predict"].iter().any(|method| head.path.ends_with(method));
+    let is_live = head.header("upgrade").eq_ignore_ascii_case("websocket");
+    (is_live || over_grpc || JOBS.iter().any(|end| head.posts_to(end))) && Provider::at(&head.host).is_some()
+}
+
 fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
     let mut request = Request::new(Operation::Other);
     // Only these spend tokens. The others report what was spent before, or would be.

@@ -30,6 +30,7 @@ impl BodyCopy {
             self.json.push(plain);
         });
         self.unreadable = pushed.err();
+        self.size += self.unreadable.map_or(0, |_| bytes.len());
     }
 
     /// Frees the copy. Only the body's size is followed from here on.

@@ -7,6 +7,7 @@ use tracekeep_genai::{Document, Operation, SpanId, TraceId};
 use tracekeep_policy::KeepReason;
 
 use super::{OpenCall, Tracer};
+use crate::budget::Placed;
 use crate::pipeline::caller::Caller;
 use crate::pipeline::history::History;
 use crate::pipeline::links::{Conversation, Earlier, Place, Relation};
@@ -49,6 +50,15 @@ impl Placement {
             relation: None,
             tool_call_id: None,
             inherited: None,
+        }
+    }
+
+    pub(super) fn for_budgets(&self, is_named: bool) -> Placed {
+        let conversation = self.place.conversation.as_ref().map(|(conversation, _)| conversation);
+        Placed {
+            turn: hex::encode(self.place.trace_id),
+            is_named: is_named || conversation.is_some_and(|conversation| conversation.given),
+            conversation: conversation.map(|conversation| conversation.id.clone()),
         }
     }
 

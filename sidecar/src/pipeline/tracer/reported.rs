@@ -20,7 +20,7 @@ use crate::pipeline::caller::Labels;
 use crate::pipeline::documents::Content;
 use crate::pipeline::links::{Conversation, Place};
 use crate::pipeline::queue::Received;
-use crate::pipeline::rules::Rules;
+use crate::pipeline::rules::{Rules, own_rates};
 use crate::pipeline::seen::{Print, Sighting};
 use crate::pipeline::sink::Sink;
 use crate::pipeline::tools;
@@ -179,7 +179,7 @@ impl<S: Sink> Tracer<S> {
         attributes.add_some(attr::REPORTED_TRACE_ID, fate.target.as_ref().map(|_| Value::label(hex::encode(trace_id))));
         let outcome = failure.as_ref().map(|_| Outcome::Error).or(reported.shortfall).unwrap_or(Outcome::Ok);
         let spent = reported.usage.take().filter(|_| !repeats).map(|usage| {
-            let own = |model: &str| rules.own_rates(model, ("", 0), start);
+            let own = |model: &str| own_rates(&rules.policy, model, ("", 0), start);
             let pricing = Pricing {
                 provider: reported.provider.as_deref().and_then(Provider::named),
                 endpoint: ("", ""),

@@ -1,0 +1,59 @@
+//! `tracekeep budgets`.
+
+use anyhow::Result;
+use tracekeep_protocol::budget::{self, Standing, StandingFilter};
+
+use crate::client::Source;
+use crate::read::print;
+use crate::render;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only this namespace's
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Of a budget that is split, how many of the users, models or workloads that have spent most
+    #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=i64::from(budget::MAX_TOP)))]
+    top: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub(crate) async fn run(Args { namespace, top, json, source }: Args) -> Result<()> {
+    let filter = StandingFilter { namespace, top: Some(top) };
+    let request = |client: &reqwest::Client, url: &str| client.get(format!("{url}{}", budget::PATH)).query(&filter);
+    let standings: Vec<Standing> = source.request(request, async |response| Ok(response.json().await?)).await?;
+    print(json, &standings, || table(&standings))
+}
+
+fn table(standings: &[Standing]) -> String {
+    if standings.is_empty() {
+        return "No budget is in use. One shows here once a sidecar enforces it.\n".to_owned();
+    }
+    let header = ["POLICY", "BUDGET", "PART", "SPENT", "LIMIT", "USED", "LEASED", "RESETS", "STATE"];
+    let row = |standing: &Standing| {
+        let Standing {
+            cluster, namespace, policy, budget, unit, window, interval, split, limit, spent, leased, ..
+        } = standing;
+        let owner = [cluster, namespace, policy].into_iter().filter(|name| !name.is_empty() && *name != "local");
+        vec![
+            owner.map(String::as_str).collect::<Vec<_>>().join("/"),
+            budget.clone(),
+            if standing.parts > 1 { format!("{split} (of {})", standing.parts) } else { split.clone() },
+            unit.show(*spent),
+            format!("{} per {}", unit.show(*limit), window.name()),
+            format!("{}%", standing.percent()),
+            unit.show(*leased),
+            if window.is_calendar() {
+                render::local_time(interval.ends * 1_000_000, "%m-%d %H:%M")
+            } else {
+                String::new()
+            },
+            if standing.exceeded || spent >= limit { "exceeded" } else { "ok" }.to_owned(),
+        ]
+    };
+    render::table(&[header.map(String::from).to_vec()].into_iter().chain(standings.iter().map(row)).collect::<Vec<_>>())
+}

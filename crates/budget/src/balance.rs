@@ -1,0 +1,93 @@
+//! The ledger's side: how much of an account each sidecar gets.
+
+use tracekeep_protocol::budget::{Allowance, Grant, Report};
+
+/// How long the other holders are kept to what they cannot spare, once a call has waited for it.
+const PRESS_SECONDS: i64 = 3;
+/// Longer than the pause between an idle sidecar's polls.
+const NUDGE_SECONDS: i64 = 5;
+
+/// One lease as the ledger has it, or the sum of several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stake {
+    pub spent: u64,
+    pub firm: u64,
+    pub working: u64,
+    pub reserve: u64,
+}
+
+/// One account.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Balance {
+    pub total: Stake,
+    /// How many leases hold anything.
+    pub holders: u64,
+    /// Until this Unix second, nobody gets more than it needs.
+    pub pressed_until: i64,
+    /// Until then, those that hold more than they need are asked to report.
+    pub nudged_until: i64,
+}
+
+impl Stake {
+    pub fn held(self) -> u64 {
+        self.working.saturating_add(self.reserve)
+    }
+
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            spent: operation(self.spent, other.spent),
+            firm: operation(self.firm, other.firm),
+            working: operation(self.working, other.working),
+            reserve: operation(self.reserve, other.reserve),
+        }
+    }
+}
+
+impl Balance {
+    /// Takes a report in place of the lease's last, and says what its sidecar should hold now.
+    pub fn settle(&mut self, stake: &mut Stake, report: &Report, now: i64) -> Grant {
+        self.replace(stake, Stake::default());
+        let others = self.total;
+        let left = report.limit.saturating_sub(others.spent.saturating_add(report.spent));
+        let free = left.saturating_sub(others.held());
+
+        let mut firm = report.firm.min(free);
+        if let Some(waiting) = report.waiting {
+            let needed = report.reserved.saturating_add(waiting.smallest);
+            // Part of what a call needs is of no use to it, and would starve another sidecar's.
+            if needed <= free {
+                firm = report.firm.saturating_add(waiting.all).min(free);
+            } else if needed <= left.saturating_sub(others.firm) {
+                self.pressed_until = now + PRESS_SECONDS;
+            }
+        }
+        let spare = if now < self.pressed_until { 0 } else { left.saturating_sub(others.firm.saturating_add(firm)) };
+        let working = (firm + report.wanted.working.min(spare / (4 * (self.holders + 1)))).min(free);
+        let for_outages = spare.min(left.saturating_sub(others.working.saturating_add(working))) / 4 * 3;
+        let reserve = report.wanted.reserve.min(for_outages.saturating_sub(others.reserve));
+        let allowance = Allowance { working, reserve };
+
+        // Until the sidecar has heard this, it may still use what it held.
+        let held = report.held.total().max(allowance.total());
+        let working = working.max(report.held.working);
+        let firm = firm.max(report.reserved).min(working);
+        self.replace(stake, Stake { spent: report.spent, firm, working, reserve: held - working });
+        if now < self.pressed_until || left.saturating_sub(self.total.held()) < left / 8 {
+            self.nudged_until = now + NUDGE_SECONDS;
+        }
+        Grant { allowance, spent_by_others: others.spent, firm_of_others: others.firm }
+    }
+
+    /// Ends the lease of a sidecar that has gone silent. It cannot have touched its reserve if the
+    /// store was there for it all along. Should it come back, its report puts the amount right.
+    pub fn lapse(&mut self, stake: &mut Stake, store_was_away: bool) {
+        let presumed = if store_was_away { stake.held() } else { stake.working };
+        self.replace(stake, Stake { spent: stake.spent.saturating_add(presumed), ..Stake::default() });
+    }
+
+    fn replace(&mut self, stake: &mut Stake, with: Stake) {
+        self.total = self.total.combine(*stake, u64::saturating_sub).combine(with, u64::saturating_add);
+        self.holders = (self.holders + u64::from(with.held() > 0)).saturating_sub(u64::from(stake.held() > 0));
+        *stake = with;
+    }
+}

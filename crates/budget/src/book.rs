@@ -1,0 +1,246 @@
+//! The sidecar's side: admits calls out of leased allowance, and keeps the leases in step with the ledger.
+
+mod lease;
+mod line;
+mod sync;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tracekeep_policy::Interval;
+use tracekeep_protocol::budget::LeaseId;
+
+use self::lease::{Fit, Reach, Wait};
+use self::line::Line;
+use crate::{Estimate, Terms};
+
+/// Beyond this many users or conversations, the longest idle are handed back to the ledger.
+const USUAL_LINES: usize = 20_000;
+/// Reached only while the ledger cannot take them back.
+const MAX_LINES: usize = 30_000;
+/// With no answer for this long, the store counts as away.
+const SILENCE: Duration = Duration::from_secs(2);
+/// Long enough for an idle sidecar to hear that what it holds is wanted, and to let go.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+
+/// What a call wants of one budget.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub terms: Arc<Terms>,
+    pub split: String,
+    /// Whether no other pod can know this turn or conversation, so that it needs no ledger.
+    pub is_private: bool,
+    pub estimate: Estimate,
+}
+
+/// One call's tries at being admitted.
+#[derive(Debug)]
+pub struct Attempt {
+    began: SystemTime,
+    /// The report that already includes its need.
+    counted_for: Option<u64>,
+}
+
+/// A reservation.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    lease: LeaseId,
+    pub amount: u64,
+    /// The call went ahead although it did not fit: the budget only warns, or fails open.
+    pub excused: Option<Shortage>,
+    is_closing: bool,
+}
+
+#[derive(Debug)]
+pub enum Admission {
+    /// One for each ask.
+    Admitted(Vec<Hold>),
+    /// Try again after the next answer or settlement.
+    Wait,
+    Refused {
+        ask: usize,
+        shortage: Shortage,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// `left` is more than `needed` where other calls have reserved it.
+    Exceeded {
+        needed: u64,
+        left: u64,
+        window: Interval,
+    },
+    Unavailable,
+}
+
+pub struct Book {
+    run: u64,
+    lease_time: Duration,
+    lines: HashMap<u64, Line>,
+    /// By the terms' identity and the split.
+    index: HashMap<(u64, String), u64>,
+    next_line: u64,
+    /// Lines with something to report, and those of them that calls wait on.
+    changed: HashSet<u64>,
+    awaited: HashSet<u64>,
+    forget: Vec<LeaseId>,
+    is_urgent: bool,
+    sequence: u64,
+    unanswered_since: Option<SystemTime>,
+    /// When the last report that was answered left.
+    renewed: Option<SystemTime>,
+    reviewed: SystemTime,
+}
+
+impl Attempt {
+    pub fn new(now: SystemTime) -> Self {
+        Self { began: now, counted_for: None }
+    }
+
+    pub fn has_waited_on_the_ledger(&self) -> bool {
+        self.counted_for.is_some()
+    }
+}
+
+impl Book {
+    /// `lease_time` is how long an outage the leases are to cover.
+    pub fn new(run: u64, lease_time: Duration, now: SystemTime) -> Self {
+        Self {
+            run,
+            lease_time,
+            lines: HashMap::new(),
+            index: HashMap::new(),
+            next_line: 0,
+            changed: HashSet::new(),
+            awaited: HashSet::new(),
+            forget: Vec::new(),
+            is_urgent: false,
+            sequence: 0,
+            unanswered_since: Some(now),
+            renewed: None,
+            reviewed: UNIX_EPOCH,
+        }
+    }
+
+    /// Takes up a new policy: leases for its budgets ahead of their first call, and returns what others held.
+    pub fn govern(&mut self, budgets: &[Arc<Terms>], now: SystemTime) {
+        for (id, line) in &mut self.lines {
+            line.amend(budgets.iter().find(|terms| terms.identity == line.terms.identity));
+            self.changed.insert(*id);
+        }
+        for terms in budgets.iter().filter(|terms| terms.is_undivided()) {
+            self.line(terms, "", false, now);
+        }
+        (self.is_urgent, self.reviewed) = (true, UNIX_EPOCH);
+    }
+
+    /// Reserves in every budget or in none.
+    pub fn admit(&mut self, asks: &[Ask], attempt: &mut Attempt, now: SystemTime) -> Admission {
+        let reach = self.reach(now);
+        let wait = match attempt.counted_for {
+            _ if since(attempt.began, now) >= LONGEST_WAIT => Wait::Over,
+            Some(_) => Wait::Begun,
+            None => Wait::Beginning,
+        };
+        let (mut holds, mut short, mut is_settling) = (Vec::with_capacity(asks.len()), Vec::new(), false);
+        for (at, Ask { terms, split, is_private, estimate }) in asks.iter().enumerate() {
+            let Some((id, line)) = self.line(terms, split, *is_private, now) else {
+                if terms.budget.blocks() && !terms.fails_open() {
+                    return Admission::Refused { ask: at, shortage: Shortage::Unavailable };
+                }
+                let lease = LeaseId { line: u64::MAX, starts: 0 };
+                holds.push(Hold { lease, amount: 0, excused: Some(Shortage::Unavailable), is_closing: false });
+                continue;
+            };
+            let (lease, amount, fit) = line.try_fit(*estimate, reach, wait, now);
+            let mut hold =
+                Hold { lease: LeaseId { line: id, starts: lease }, amount, excused: None, is_closing: false };
+            self.changed.insert(id);
+            match fit {
+                Fit::Fits => {}
+                Fit::Settling => is_settling = true,
+                Fit::NotYet => short.push(hold),
+                Fit::Short(shortage) => {
+                    if terms.budget.blocks() && !(shortage == Shortage::Unavailable && terms.fails_open()) {
+                        return Admission::Refused { ask: at, shortage };
+                    }
+                    hold.excused = Some(shortage);
+                }
+            }
+            holds.push(hold);
+        }
+        if !short.is_empty() {
+            if attempt.counted_for.replace(self.sequence) != Some(self.sequence) {
+                for hold in short {
+                    self.lines.get_mut(&hold.lease.line).into_iter().for_each(|line| line.await_room(&hold));
+                    self.awaited.insert(hold.lease.line);
+                }
+            }
+            self.is_urgent = true;
+            return Admission::Wait;
+        }
+        if is_settling {
+            return Admission::Wait;
+        }
+        for hold in &holds {
+            self.is_urgent |= self.lines.get_mut(&hold.lease.line).is_some_and(|line| line.reserve(hold));
+        }
+        Admission::Admitted(holds)
+    }
+
+    /// The call has ended, and its usage is about to be known. Until then, no call is refused on its account.
+    pub fn close(&mut self, hold: &mut Hold) {
+        if let Some(lease) = self.lines.get_mut(&hold.lease.line).and_then(|line| line.lease(hold.lease.starts)) {
+            lease.closing += u32::from(!hold.is_closing);
+            hold.is_closing = true;
+        }
+    }
+
+    pub fn settle(&mut self, hold: Hold, used: u64, now: SystemTime) {
+        if let Some(line) = self.lines.get_mut(&hold.lease.line) {
+            self.is_urgent |= line.settle(&hold, used, now);
+            self.changed.insert(hold.lease.line);
+        }
+    }
+
+    /// Whether a report should go now rather than with the next poll. Asking resets it.
+    pub fn take_urgency(&mut self) -> bool {
+        std::mem::take(&mut self.is_urgent)
+    }
+
+    pub fn lines(&self) -> usize {
+        self.lines.len()
+    }
+
+    fn line(&mut self, terms: &Arc<Terms>, split: &str, is_private: bool, now: SystemTime) -> Option<(u64, &mut Line)> {
+        let key = (terms.identity, split.to_owned());
+        let id = match self.index.get(&key) {
+            Some(id) => *id,
+            None if self.lines.len() >= MAX_LINES => return None,
+            None => {
+                self.next_line += 1;
+                self.lines.insert(self.next_line, Line::new(terms.clone(), split.to_owned(), is_private, now));
+                self.index.insert(key, self.next_line);
+                self.next_line
+            }
+        };
+        Some((id, self.lines.get_mut(&id)?))
+    }
+
+    fn reach(&self, now: SystemTime) -> Reach {
+        let is_away = self.unanswered_since.is_some_and(|sent| since(sent, now) >= SILENCE);
+        // The outage is timed from the first poll that it swallowed.
+        let has_lapsed = self.renewed.is_some_and(|sent| since(sent, now) > self.lease_time + SILENCE);
+        Reach { is_away, has_lapsed }
+    }
+}
+
+fn since(earlier: SystemTime, now: SystemTime) -> Duration {
+    now.duration_since(earlier).unwrap_or_default()
+}
+
+fn second(time: SystemTime) -> i64 {
+    since(UNIX_EPOCH, time).as_secs() as i64
+}

@@ -1,0 +1,175 @@
+//! What a budget counts, and how much of it.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const NANOS_PER_DOLLAR: f64 = 1e9;
+const MOST_DOLLARS: f64 = 1e8;
+/// Whole numbers up to here are exact in JSON.
+const MOST: f64 = 1e15;
+const SUFFIXES: [(&str, f64); 9] = [
+    ("", 1.0),
+    ("k", 1e3),
+    ("m", 1e6),
+    ("g", 1e9),
+    ("t", 1e12),
+    ("ki", (1_u64 << 10) as f64),
+    ("mi", (1_u64 << 20) as f64),
+    ("gi", (1_u64 << 30) as f64),
+    ("ti", (1_u64 << 40) as f64),
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limit {
+    /// US dollars.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usd: Option<Money>,
+    /// Input and output tokens together, such as 500000 or 2M.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tokens: Option<Count>,
+    /// Calls that reach their server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<Count>,
+    /// Bytes of redacted text sent to the store, such as 10Gi. Beyond it, only sampled turns are shed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<Count>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    /// Counted in billionths.
+    Usd,
+    Tokens,
+    Calls,
+    ContentBytes,
+}
+
+impl Limit {
+    pub fn unit(&self) -> Unit {
+        self.given().next().map_or(Unit::Calls, |(unit, _)| unit)
+    }
+
+    pub fn amount(&self) -> u64 {
+        self.given().next().map_or(0, |(_, amount)| amount)
+    }
+
+    pub(super) fn is_single(&self) -> bool {
+        self.given().count() == 1
+    }
+
+    fn given(&self) -> impl Iterator<Item = (Unit, u64)> {
+        let nanos = self.usd.map(|Money(dollars)| Count((dollars * NANOS_PER_DOLLAR).round() as u64));
+        let all = [
+            (Unit::Usd, nanos),
+            (Unit::Tokens, self.tokens),
+            (Unit::Calls, self.calls),
+            (Unit::ContentBytes, self.content),
+        ];
+        all.into_iter().filter_map(|(unit, count)| Some((unit, count?.0)))
+    }
+}
+
+impl Unit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Usd => "usd",
+            Self::Tokens => "tokens",
+            Self::Calls => "calls",
+            Self::ContentBytes => "content_bytes",
+        }
+    }
+
+    /// In dollars rather than billionths.
+    pub fn plain(self, amount: u64) -> f64 {
+        amount as f64 / if self == Self::Usd { NANOS_PER_DOLLAR } else { 1.0 }
+    }
+
+    /// For people.
+    pub fn show(self, amount: u64) -> String {
+        let plain = self.plain(amount);
+        match self {
+            Self::Usd if plain >= 1.0 || amount.is_multiple_of(10_000_000) => format!("${plain:.2}"),
+            Self::Usd => format!("${}", format!("{plain:.6}").trim_end_matches('0')),
+            Self::Tokens | Self::Calls => {
+                format!("{amount} {}", &self.name()[..self.name().len() - usize::from(amount == 1)])
+            }
+            Self::ContentBytes if amount < 1 << 20 => format!("{amount} bytes"),
+            Self::ContentBytes => format!("{:.1} MiB", plain / f64::from(1 << 20)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+struct Money(#[schemars(range(min = 0))] f64);
+
+impl TryFrom<f64> for Money {
+    type Error = String;
+
+    fn try_from(dollars: f64) -> Result<Self, String> {
+        let in_range = (0.0..=MOST_DOLLARS).contains(&dollars);
+        in_range.then_some(Self(dollars)).ok_or_else(|| format!("{dollars} is no limit; write 0 to {MOST_DOLLARS}"))
+    }
+}
+
+/// A whole number, which may be written as Kubernetes writes quantities.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+struct Count(u64);
+
+impl TryFrom<Value> for Count {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let plain = crate::shape::without_grouping(&written.to_lowercase());
+        let digits = plain.trim_end_matches(char::is_alphabetic);
+        // A lone B could be bytes or billions.
+        let suffix =
+            Some(&plain[digits.len()..]).map(|end| end.strip_suffix('b').filter(|it| !it.is_empty()).unwrap_or(end));
+        let factor = SUFFIXES.iter().find_map(|(known, factor)| (Some(*known) == suffix).then_some(factor));
+        let count = digits.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| (number * factor, *factor));
+        match count {
+            Some((count, factor)) if (0.0..=MOST).contains(&count) && (factor > 1.0 || count.fract() == 0.0) => {
+                Ok(Self(count.round() as u64))
+            }
+            _ => Err(format!("`{written}` is no amount; write a whole number such as 500000, 500k, 2M or 10Gi")),
+        }
+    }
+}
+
+impl JsonSchema for Count {
+    fn schema_name() -> Cow<'static, str> {
+        "Count".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn counts_are_read_as_people_write_them() {
+        for written in
+            [json!(1_500_000), json!(1.5e6), json!("1.5M"), json!("1500k"), json!("1,500,000"), json!("1.5 MB")]
+        {
+            assert_eq!(Count::try_from(written), Ok(Count(1_500_000)));
+        }
+        assert_eq!(Count::try_from(json!("2GiB")), Ok(Count(2 << 30)));
+        for written in
+            [json!(-1), json!(0.5), json!("1B"), json!("1,5k"), json!("1.500.000"), json!("many"), json!(true)]
+        {
+            assert!(Count::try_from(written.clone()).is_err(), "{written}");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What the gate knows of each model: its prices, and how much its calls use.
+
+use std::num::NonZeroUsize;
+use std::time::SystemTime;
+
+use lru::LruCache;
+use tracekeep_budget::{Estimate, Habit, Size};
+use tracekeep_genai::{Pricing, Provider, RequestHead, Spent, Usage};
+use tracekeep_policy::EffectivePolicy;
+use tracekeep_redact::Redactor;
+
+use crate::pipeline::own_rates;
+
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+const MAX_NAME_BYTES: usize = 256;
+/// $15 and $75 for a million tokens, so that a model with no price is never the cheap way.
+const UNPRICED: Prices = Prices { input: 15_000.0, output: 75_000.0 };
+/// Below every context tier.
+const PRICED_TOKENS: u64 = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ModelKey {
+    host: String,
+    port: u16,
+    path: String,
+    name: String,
+}
+
+/// Billionths of a dollar for one token.
+#[derive(Clone, Copy, PartialEq)]
+struct Prices {
+    input: f64,
+    output: f64,
+}
+
+struct Model {
+    /// Its name, fit to leave the pod.
+    label: String,
+    habit: Habit,
+    prices: Option<Prices>,
+    /// What calls have cost against those prices: more in a priority tier or a long context, and
+    /// less where only the reply names the model.
+    markup: Option<f64>,
+}
+
+pub(super) struct Models(LruCache<ModelKey, Model>);
+
+impl ModelKey {
+    pub(super) fn new(head: &RequestHead, name: Option<&str>) -> Self {
+        let short = |text: &str| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
+        Self {
+            host: head.host.clone(),
+            port: head.port,
+            path: short(&head.path),
+            name: short(name.unwrap_or_default()),
+        }
+    }
+
+    fn prices(&self, policy: &EffectivePolicy) -> Prices {
+        let at = SystemTime::now();
+        let own = |model: &str| own_rates(policy, model, (&self.host, self.port), at);
+        let endpoint = (&*self.host, &*self.path);
+        let pricing = Pricing { provider: Provider::at(&self.host), endpoint, service_tier: None, at, own: &own };
+        let of = |input, output| {
+            let cost =
+                pricing.cost(&[&self.name], &Usage { input: Some(input), output: Some(output), ..Usage::default() })?;
+            Some(cost.amount.0 as f64 / PRICED_TOKENS as f64)
+        };
+        of(PRICED_TOKENS, 0).zip(of(0, PRICED_TOKENS)).map_or(UNPRICED, |(input, output)| Prices { input, output })
+    }
+}
+
+impl Prices {
+    fn of(self, input: u64, output: u64) -> f64 {
+        self.input * input as f64 + self.output * output as f64
+    }
+}
+
+impl Models {
+    pub(super) fn new() -> Self {
+        Self(LruCache::sparse(REMEMBERED))
+    }
+
+    pub(super) fn forget_prices(&mut self) {
+        self.0.iter_mut().for_each(|(_, model)| (model.prices, model.markup) = (None, None));
+    }
+
+    pub(super) fn label(&mut self, key: &ModelKey) -> &str {
+        &self.get(key).label
+    }
+
+    pub(super) fn tokens(&mut self, key: &ModelKey, size: Size) -> Estimate {
+        let habit = self.get(key).habit;
+        habit.output(size).map(|output| output.saturating_add(habit.input(size)))
+    }
+
+    /// `None` for a model that is free.
+    pub(super) fn cost(&mut self, key: &ModelKey, size: Size, policy: &EffectivePolicy) -> Option<Estimate> {
+        let Model { habit, prices, markup, .. } = self.get(key);
+        let prices = *prices.get_or_insert_with(|| key.prices(policy));
+        let cost = |output| (prices.of(habit.input(size), output) * markup.unwrap_or(1.0)).ceil() as u64;
+        (prices.of(1, 1) > 0.0).then(|| habit.output(size).map(cost))
+    }
+
+    pub(super) fn learn(&mut self, key: &ModelKey, size: Size, Spent { usage, cost }: &Spent) {
+        let (model, input, output) = (self.get(key), usage.input.unwrap_or(0), usage.output.unwrap_or(0));
+        model.habit.learn(size, input, output);
+        if let Some((prices, cost)) = model.prices.filter(|prices| prices.of(input, output) > 0.0).zip(cost.as_ref()) {
+            // The next call may well miss the cache that made this one cheap.
+            let least = if prices == UNPRICED { 0.0 } else { 1.0 };
+            let seen = (cost.amount.0 as f64 / prices.of(input, output)).max(least);
+            model.markup = Some(seen.max(model.markup.unwrap_or(0.0) * 0.99));
+        }
+    }
+
+    fn get(&mut self, key: &ModelKey) -> &mut Model {
+        self.0.get_or_insert_mut_ref(key, || Model {
+            label: Redactor::default().redact(key.name.clone()).to_lowercase(),
+            habit: Habit::default(),
+            prices: None,
+            markup: None,
+        })
+    }
+}
+
+/// In billionths of a dollar.
+pub(super) fn cost_of(Spent { usage, cost }: &Spent) -> u64 {
+    let unpriced = || UNPRICED.of(usage.input.unwrap_or(0), usage.output.unwrap_or(0)) as u64;
+    cost.as_ref().map_or_else(unpriced, |cost| cost.amount.0)
+}

@@ -1,0 +1,53 @@
+-- The same statements run on SQLite and on PostgreSQL. Times are Unix seconds, and switches are 0 or 1.
+
+-- One budget's count for one window, and for one user, model or workload if it is split.
+-- `spent`, `firm`, `working` and `reserve` are the sums over its leases, forgotten ones included.
+CREATE TABLE accounts (
+    id TEXT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    policy TEXT NOT NULL,
+    budget TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    window_kind TEXT NOT NULL,
+    starts BIGINT NOT NULL,
+    ends BIGINT NOT NULL,
+    split TEXT NOT NULL,
+    amount BIGINT NOT NULL,
+    -- The highest limit at which a call did not fit, so that raising the limit clears it.
+    exceeded_amount BIGINT NOT NULL DEFAULT -1,
+    spent BIGINT NOT NULL DEFAULT 0,
+    firm BIGINT NOT NULL DEFAULT 0,
+    working BIGINT NOT NULL DEFAULT 0,
+    reserve BIGINT NOT NULL DEFAULT 0,
+    holders BIGINT NOT NULL DEFAULT 0,
+    pressed_until BIGINT NOT NULL DEFAULT 0,
+    nudged_until BIGINT NOT NULL DEFAULT 0,
+    -- In microseconds.
+    reported_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX accounts_by_end ON accounts (ends);
+CREATE INDEX accounts_by_nudge ON accounts (nudged_until);
+CREATE INDEX accounts_by_expiry ON accounts (expires_at);
+
+-- One run of one sidecar. `witness` names the unbroken stretch of a replica's service that last heard from it.
+CREATE TABLE holders (
+    id TEXT PRIMARY KEY,
+    sequence BIGINT NOT NULL,
+    witness BIGINT NOT NULL,
+    lapses_at BIGINT NOT NULL
+);
+
+CREATE TABLE leases (
+    account TEXT NOT NULL REFERENCES accounts ON DELETE CASCADE,
+    holder TEXT NOT NULL,
+    line BIGINT NOT NULL,
+    starts BIGINT NOT NULL,
+    spent BIGINT NOT NULL,
+    firm BIGINT NOT NULL,
+    working BIGINT NOT NULL,
+    reserve BIGINT NOT NULL,
+    PRIMARY KEY (holder, line, starts)
+);
+CREATE INDEX leases_by_account ON leases (account, holder);

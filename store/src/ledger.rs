@@ -1,0 +1,83 @@
+//! The budget ledger. [`Balance`] decides; this keeps its numbers, in one transaction for each report.
+
+mod names;
+mod standings;
+mod sweep;
+mod tables;
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use sqlx::AnyPool;
+use tracekeep_protocol::budget::{Answer, Grant, MAX_REPORTS, Sync};
+use tracekeep_protocol::credential::Identity;
+
+use self::names::{AccountName, holder_id};
+
+/// A sidecar that waits twice this long for an answer turns to its reserve.
+const SLOW: Duration = Duration::from_secs(1);
+const MAX_LEASE_SECONDS: u64 = 6 * 3600;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LedgerError {
+    #[error("a later report of this sidecar has been applied")]
+    Overtaken,
+    #[error("send at most {MAX_REPORTS} reports, for leases of at most {MAX_LEASE_SECONDS} s")]
+    TooMuch,
+    #[error("the state database failed")]
+    Database(#[from] sqlx::Error),
+}
+
+pub(crate) struct Ledger {
+    pool: AnyPool,
+    /// Changes whenever this replica fails a sidecar. A holder that was last heard under the
+    /// current one has had no reason to touch its reserve.
+    witness: AtomicI64,
+}
+
+impl Ledger {
+    pub(crate) fn new(pool: AnyPool) -> Self {
+        Self { pool, witness: fastrand::i64(..).into() }
+    }
+
+    pub(crate) async fn sync(&self, sender: &Identity, sync: &Sync, now: SystemTime) -> Result<Answer, LedgerError> {
+        if sync.reports.len().max(sync.forget.len()) > MAX_REPORTS || sync.lease_seconds > MAX_LEASE_SECONDS {
+            return Err(LedgerError::TooMuch);
+        }
+        self.witnessed(self.apply(sender, sync, now.duration_since(UNIX_EPOCH).unwrap_or_default())).await
+    }
+
+    async fn apply(&self, sender: &Identity, sync: &Sync, now: Duration) -> Result<Answer, LedgerError> {
+        let (holder, second) = (holder_id(sender, sync.run), now.as_secs() as i64);
+        let mut transaction = self.pool.begin().await?;
+        if !tables::renew(&mut transaction, &holder, sync, self.witness.load(Relaxed), second).await? {
+            return Err(LedgerError::Overtaken);
+        }
+        // Replicas that lock accounts in one order cannot deadlock.
+        let mut order: Vec<_> =
+            sync.reports.iter().map(|report| AccountName::new(sender, &report.account)).zip(0..).collect();
+        order.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+        let mut grants = vec![Grant::default(); order.len()];
+        for (name, at) in order {
+            let report = &sync.reports[at];
+            let mut balance = tables::open_account(&mut transaction, &name, report, now).await?;
+            let mut stake = tables::stake(&mut transaction, &holder, report.lease).await?;
+            grants[at] = balance.settle(&mut stake, report, second);
+            tables::save(&mut transaction, &name.id, &balance, (&holder, report.lease), &stake).await?;
+        }
+        for lease in &sync.forget {
+            tables::forget(&mut transaction, &holder, *lease).await?;
+        }
+        let wanted_back = tables::wanted_back(&mut transaction, &holder, second).await?;
+        transaction.commit().await?;
+        Ok(Answer { grants, wanted_back })
+    }
+
+    async fn witnessed<T>(&self, work: impl Future<Output = Result<T, LedgerError>>) -> Result<T, LedgerError> {
+        let (started, result) = (Instant::now(), work.await);
+        if started.elapsed() > SLOW || matches!(result, Err(LedgerError::Database(_))) {
+            self.witness.store(fastrand::i64(..), Relaxed);
+        }
+        result
+    }
+}

@@ -1,0 +1,37 @@
+//! Whose an account or a lease is. That comes from the credential, so no sidecar can reach another namespace's.
+
+use tracekeep_protocol::budget::{Account, Reach};
+use tracekeep_protocol::credential::Identity;
+
+pub(super) struct AccountName {
+    pub(super) id: String,
+    pub(super) cluster: String,
+    pub(super) namespace: String,
+    pub(super) split: String,
+}
+
+impl AccountName {
+    pub(super) fn new(sender: &Identity, account: &Account) -> Self {
+        let Account { reach, policy, budget, unit, window, interval, per_namespace, per_workload, split } = account;
+        let cluster = if *reach == Reach::Fleet { "" } else { &sender.cluster }.to_owned();
+        let namespace = if *reach == Reach::Namespace { &sender.namespace } else { "" }.to_owned();
+        // Two namespaces may each have a workload of one name.
+        let by_namespace = *per_namespace || (*per_workload && *reach != Reach::Namespace);
+        let parts = [
+            by_namespace.then(|| format!("namespace={}", sender.namespace)),
+            per_workload.then(|| format!("workload={}", sender.workload)),
+            Some(split.clone()).filter(|split| !split.is_empty()),
+        ];
+        let split = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        let id = digest(&serde_json::json!([cluster, namespace, policy, budget, unit, window, interval, split]));
+        Self { id, cluster, namespace, split }
+    }
+}
+
+pub(super) fn holder_id(sender: &Identity, run: u64) -> String {
+    digest(&serde_json::json!([sender.cluster, sender.namespace, sender.pod, run]))
+}
+
+fn digest(parts: &serde_json::Value) -> String {
+    blake3::hash(parts.to_string().as_bytes()).to_hex()[..32].to_owned()
+}

@@ -1,0 +1,62 @@
+//! Spend against limit.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use sqlx::any::AnyRow;
+use sqlx::{Row, query};
+use tracekeep_policy::Interval;
+use tracekeep_protocol::budget::Standing;
+
+use super::{Ledger, LedgerError};
+
+/// An edit can leave a budget with accounts of two shapes or limits, and the one last reported on is current.
+const STANDINGS: &str = "
+    WITH shaped AS (
+        SELECT accounts.*, FIRST_VALUE(amount) OVER latest AS current_amount,
+               CASE WHEN unit = FIRST_VALUE(unit) OVER latest AND starts = FIRST_VALUE(starts) OVER latest
+                     AND ends = FIRST_VALUE(ends) OVER latest
+                     AND SUBSTR(split, 1, 5) = SUBSTR(FIRST_VALUE(split) OVER latest, 1, 5) THEN 1 ELSE 0 END AS is_current
+        FROM accounts WHERE ends > $1 AND starts <= $1
+        WINDOW latest AS (PARTITION BY cluster, namespace, policy, budget ORDER BY reported_at DESC)
+    ), ranked AS (
+        SELECT shaped.*, COUNT(*) OVER whole AS parts,
+               COUNT(CASE WHEN exceeded_amount >= current_amount THEN 1 END) OVER whole AS parts_exceeded,
+               ROW_NUMBER() OVER (PARTITION BY cluster, namespace, policy, budget ORDER BY spent DESC, split) AS place
+        FROM shaped WHERE is_current = 1
+        WINDOW whole AS (PARTITION BY cluster, namespace, policy, budget)
+    )
+    SELECT cluster, namespace, policy, budget, unit, window_kind, starts, ends, split, current_amount, spent,
+           working + reserve AS leased, exceeded_amount, parts, parts_exceeded
+    FROM ranked WHERE place <= $2 ORDER BY cluster, namespace, policy, budget, place";
+
+impl Ledger {
+    /// For each budget, the `top` parts that have spent most.
+    pub(crate) async fn standings(&self, top: u32, now: SystemTime) -> Result<Vec<Standing>, LedgerError> {
+        let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        let rows = query(STANDINGS).bind(now).bind(i64::from(top)).fetch_all(&self.pool).await?;
+        Ok(rows.iter().map(standing).collect::<Result<_, _>>()?)
+    }
+}
+
+fn standing(row: &AnyRow) -> sqlx::Result<Standing> {
+    fn named<T: serde::de::DeserializeOwned>(name: String) -> sqlx::Result<T> {
+        serde_json::from_value(name.into()).map_err(|error| sqlx::Error::Decode(error.into()))
+    }
+    let count = |column: &str| row.try_get::<i64, _>(column).map(|count| count as u64);
+    Ok(Standing {
+        cluster: row.try_get("cluster")?,
+        namespace: row.try_get("namespace")?,
+        policy: row.try_get("policy")?,
+        budget: row.try_get("budget")?,
+        unit: named(row.try_get("unit")?)?,
+        window: named(row.try_get("window_kind")?)?,
+        interval: Interval { starts: row.try_get("starts")?, ends: row.try_get("ends")? },
+        split: row.try_get("split")?,
+        limit: count("current_amount")?,
+        spent: count("spent")?,
+        leased: count("leased")?,
+        exceeded: row.try_get::<i64, _>("exceeded_amount")? >= row.try_get("current_amount")?,
+        parts: count("parts")?,
+        parts_exceeded: count("parts_exceeded")?,
+    })
+}
