@@ -48,3 +48,10 @@ store:
     size: 20Gi
     # Default: the cluster's default class.
     storageClass: ""
+
+# These need the Prometheus Operator's CRDs.
+monitoring:
+  # The rules in files/alerts.yaml.
+  alerts: false
+  # For your Prometheus's selectors.
+  labels: {}

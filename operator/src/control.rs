@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -16,15 +16,13 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tracekeep_policy::Labels;
-use tracekeep_protocol::control::{self, AUDIENCE, Applied, StoreAccess, Update};
+use tracekeep_protocol::control::{self, AUDIENCE, Applied, Update};
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{bearer_token, lines};
 
 use crate::index::Version;
 use crate::{Operator, workload};
 
-/// Long enough to ride out an operator's outage, short enough to be of little use if stolen.
-const CREDENTIAL_LIFETIME: Duration = Duration::from_secs(3600);
 /// A stream ends after about this long. The sidecar comes back with its token, which is checked
 /// again, and gets a new credential.
 const STREAM_LIFETIME: Duration = Duration::from_secs(1200);
@@ -105,11 +103,7 @@ fn bound_pod(review: TokenReview) -> Option<(String, String, String)> {
 async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::Sender<String>) -> Option<Infallible> {
     let (index, namespace) = (&operator.index, &peer.identity.namespace);
     let mut confirmations = lines(body.into_data_stream(), MAX_CONFIRMATION_BYTES);
-    let store = operator.config.store.as_ref().map(|store| StoreAccess {
-        url: format!("https://{}", operator.config.host_of(store)),
-        ca: operator.keys.ca().to_owned(),
-        token: operator.keys.issuer.issue(peer.identity.clone(), SystemTime::now() + CREDENTIAL_LIFETIME),
-    });
+    let store = operator.store.as_ref().map(|store| store.access_for(peer.identity.clone()));
     let mut changes = index.subscribe(namespace);
     let (mut serial, mut sent) = (0, None::<Vec<Version>>);
     loop {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use tracekeep_policy::{
-    GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, RedactionSchemaSpec, SCHEMA_KIND, TracePolicySpec, TracePolicyStatus,
-    VERSION, schema_of,
+    CLUSTER_KIND, GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, RedactionSchemaSpec, SCHEMA_KIND, TracePolicySpec,
+    TracePolicyStatus, VERSION, cluster_policy_schema, schema_of,
 };
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
@@ -15,8 +15,17 @@ pub(crate) fn resource(kind: &str) -> ApiResource {
 }
 
 pub(crate) fn yaml() -> Result<String> {
-    let mut policy = definition(&resource(KIND), "Namespaced", schema_of::<TracePolicySpec>());
-    policy["spec"]["names"]["shortNames"] = json!(["tp"]);
+    let definitions = [
+        with_status(definition(&resource(KIND), "Namespaced", schema_of::<TracePolicySpec>()), "tp"),
+        with_status(definition(&resource(CLUSTER_KIND), "Cluster", cluster_policy_schema()), "ctp"),
+        definition(&resource(PRICE_LIST_KIND), "Cluster", schema_of::<PriceListSpec>()),
+        definition(&resource(SCHEMA_KIND), "Cluster", schema_of::<RedactionSchemaSpec>()),
+    ];
+    Ok(format!("# Generated from crates/policy by `make crds`.\n{}", serde_saphyr::to_string_multiple(&definitions)?))
+}
+
+fn with_status(mut policy: Value, short_name: &str) -> Value {
+    policy["spec"]["names"]["shortNames"] = json!([short_name]);
     let version = &mut policy["spec"]["versions"][0];
     version["schema"]["openAPIV3Schema"]["properties"]["status"] = schema_of::<TracePolicyStatus>();
     version["subresources"] = json!({"status": {}});
@@ -24,14 +33,10 @@ pub(crate) fn yaml() -> Result<String> {
         {"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Accepted\")].status"},
         {"name": "Enforcing", "type": "integer", "jsonPath": ".status.enforcingPods"},
         {"name": "Pods", "type": "integer", "jsonPath": ".status.selectedPods"},
+        {"name": "Budget", "type": "string", "jsonPath": ".status.budgetUsed"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
-    let prices = definition(&resource(PRICE_LIST_KIND), "Cluster", schema_of::<PriceListSpec>());
-    let schemas = definition(&resource(SCHEMA_KIND), "Cluster", schema_of::<RedactionSchemaSpec>());
-    Ok(format!(
-        "# Generated from crates/policy by `make crds`.\n{}",
-        serde_saphyr::to_string_multiple(&[policy, prices, schemas])?
-    ))
+    policy
 }
 
 fn definition(ApiResource { kind, plural, .. }: &ApiResource, scope: &str, mut spec: Value) -> Value {

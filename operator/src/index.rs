@@ -1,12 +1,23 @@
 //! What the operator knows: each namespace's policies, its injected pods, and what each enforces. No I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::budgets::Spending;
+use kube::api::ObjectMeta;
 use tokio::sync::{Notify, watch};
-use tracekeep_policy::{EffectivePolicy, KIND, Labels, Manifest, Policy, Problem, Problems, TracePolicyStatus};
+use tracekeep_policy::{
+    Budget, CLUSTER_KIND, EffectivePolicy, Labels, Manifest, Policy, Problem, Problems, TracePolicyStatus,
+};
+use tracekeep_protocol::budget;
 
-const KINDS: usize = 3;
+/// Our four kinds, and namespaces.
+const KINDS: usize = 5;
+/// The "namespace" of ClusterTracePolicies.
+pub(crate) const CLUSTER: &str = "";
 
 /// One generation of one policy: its uid and the generation's number.
 pub(crate) type Version = (String, i64);
@@ -28,6 +39,8 @@ pub(crate) struct Standing {
     pub(crate) missing_schemas: Vec<Problem>,
     pub(crate) selected: u32,
     pub(crate) enforcing: u32,
+    /// `None` until the store has been heard from.
+    pub(crate) budgets: Option<Vec<(Budget, Option<budget::Standing>)>>,
     pub(crate) written: TracePolicyStatus,
 }
 
@@ -39,6 +52,8 @@ struct Entry {
 
 #[derive(Default)]
 struct Namespace {
+    uid: String,
+    labels: Labels,
     policies: BTreeMap<String, Entry>,
     /// By uid.
     pods: HashMap<String, Labels>,
@@ -47,8 +62,19 @@ struct Namespace {
     changed: watch::Sender<()>,
 }
 
+impl Namespace {
+    fn in_force(&self) -> impl Iterator<Item = &Policy> {
+        self.policies.values().filter_map(|entry| entry.last_good.as_ref())
+    }
+
+    fn is_unused(&self) -> bool {
+        self.labels.is_empty() && self.policies.is_empty() && self.pods.is_empty() && self.changed.is_closed()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Index {
+    spending: Mutex<Option<Spending>>,
     namespaces: Mutex<HashMap<String, Namespace>>,
     /// The namespaces whose statuses may be out of date.
     stale: Mutex<BTreeSet<String>>,
@@ -98,11 +124,32 @@ impl Index {
     }
 
     /// After a full listing, forgets the policies that were deleted while the watch was down.
-    pub(crate) fn retain_policies(&self, listed: &HashSet<String>) {
-        self.edit_all(|namespace| {
-            namespace.policies.extract_if(.., |_, entry| !listed.contains(&entry.observed.uid)).count() > 0
+    pub(crate) fn retain_policies(&self, kind: &'static str, listed: &HashSet<String>) {
+        for name in self.names().iter().filter(|name| (*name == CLUSTER) == (kind == CLUSTER_KIND)) {
+            self.edit(name, |it| {
+                it.policies.extract_if(.., |_, entry| !listed.contains(&entry.observed.uid)).count() > 0
+            });
+        }
+        self.synced.send_modify(|synced| _ = synced.insert(kind));
+    }
+
+    pub(crate) fn set_namespace(&self, ObjectMeta { name, uid, labels, .. }: &ObjectMeta) {
+        let (Some(name), labels) = (name, labels.clone().unwrap_or_default()) else { return };
+        self.edit(name, |namespace| {
+            namespace.uid = uid.clone().unwrap_or_default();
+            std::mem::replace(&mut namespace.labels, labels.clone()) != labels
         });
-        self.synced.send_modify(|synced| _ = synced.insert(KIND));
+    }
+
+    pub(crate) fn remove_namespace(&self, name: &str) {
+        self.edit(name, |namespace| !std::mem::take(&mut namespace.labels).is_empty());
+    }
+
+    pub(crate) fn retain_namespaces(&self, listed: &HashSet<String>) {
+        self.edit_all(|namespace| {
+            !listed.contains(&namespace.uid) && !std::mem::take(&mut namespace.labels).is_empty()
+        });
+        self.synced.send_modify(|synced| _ = synced.insert("Namespace"));
     }
 
     /// `None` removes it.
@@ -147,32 +194,65 @@ impl Index {
     pub(crate) fn policy_for(&self, namespace: &str, labels: &Labels) -> EffectivePolicy {
         let policies: Vec<_> = {
             let namespaces = lock(&self.namespaces);
-            let entries = namespaces.get(namespace).into_iter().flat_map(|namespace| namespace.policies.values());
-            entries
-                .filter_map(|entry| entry.last_good.as_ref())
-                .filter(|policy| policy.selects(labels))
-                .map(|policy| Manifest::Policy(policy.clone().into()))
-                .collect()
+            let own = namespaces.get(namespace);
+            let floors = namespaces.get(CLUSTER).into_iter().flat_map(Namespace::in_force);
+            let floors = floors.filter(|floor| floor.selects_namespace(own.map_or(&Labels::new(), |own| &own.labels)));
+            let selecting = floors.chain(own.into_iter().flat_map(Namespace::in_force)).filter(|it| it.selects(labels));
+            selecting.map(|policy| Manifest::Policy(policy.clone().into())).collect()
         };
         lock(&self.cluster_wide).values().cloned().chain(policies).collect()
+    }
+
+    pub(crate) fn has_budgets(&self) -> bool {
+        lock(&self.namespaces).values().flat_map(Namespace::in_force).any(|policy| !policy.spec.budgets.is_empty())
+    }
+
+    /// Whether the budget of this name is one that clusters share.
+    pub(crate) fn is_shared(&self, standing: &budget::Standing) -> bool {
+        let namespaces = lock(&self.namespaces);
+        let policy = namespaces.get(&standing.namespace).and_then(|namespace| namespace.policies.get(&standing.policy));
+        let mut budgets = policy.into_iter().flat_map(|entry| &entry.last_good).flat_map(|policy| &policy.spec.budgets);
+        budgets.any(|budget| budget.name == standing.budget && budget.across_clusters == Some(true))
+    }
+
+    pub(crate) fn set_spending(&self, spending: &Spending) {
+        let before = lock(&self.spending).replace(spending.clone());
+        let Some(before) = before else { return self.edit_all(|_| false) };
+        let changed = before.keys().chain(spending.keys()).filter(|key| before.get(key) != spending.get(key));
+        changed.for_each(|(namespace, ..)| self.mark_stale(namespace));
+    }
+
+    /// Ahead of the watch, so that the next comparison is with what has just been written.
+    pub(crate) fn note_written(&self, namespace: &str, name: &str, status: TracePolicyStatus) {
+        if let Some(entry) = lock(&self.namespaces).get_mut(namespace).and_then(|it| it.policies.get_mut(name)) {
+            entry.observed.status = status;
+        }
     }
 
     pub(crate) fn missing_schemas(&self, policy: &Policy) -> Vec<Problem> {
         policy.missing_schemas(&lock(&self.cluster_wide).values().filter_map(Manifest::schema_name).collect::<Vec<_>>())
     }
 
-    pub(crate) fn standings(&self, namespace: &str) -> Vec<Standing> {
-        let namespaces = lock(&self.namespaces);
-        let Some(namespace) = namespaces.get(namespace) else { return Vec::new() };
+    pub(crate) fn standings(&self, home: &str) -> Vec<Standing> {
+        let (namespaces, spending) = (lock(&self.namespaces), lock(&self.spending));
+        let Some(own) = namespaces.get(home) else { return Vec::new() };
         let standing = |(name, Entry { observed, last_good }): (&String, &Entry)| {
             let current = (observed.uid.clone(), observed.generation);
-            let selected = namespace
-                .pods
-                .iter()
-                .filter(|(_, labels)| last_good.as_ref().is_some_and(|policy| policy.selects(labels)));
-            let enforcing = selected
-                .clone()
-                .filter(|(uid, _)| namespace.enforced.get(*uid).is_some_and(|versions| versions.contains(&current)));
+            let reached: Vec<_> = match last_good {
+                Some(floor) if home == CLUSTER => {
+                    namespaces.values().filter(|it| floor.selects_namespace(&it.labels)).collect()
+                }
+                _ => vec![own],
+            };
+            let pods =
+                reached.into_iter().flat_map(|it| it.pods.iter().map(|(uid, labels)| (labels, it.enforced.get(uid))));
+            let selected = pods.filter(|(labels, _)| last_good.as_ref().is_some_and(|policy| policy.selects(labels)));
+            let enforcing = selected.clone().filter(|(_, versions)| versions.is_some_and(|it| it.contains(&current)));
+            let budgets = |spending: &Spending| {
+                let spent =
+                    |budget: &Budget| spending.get(&(home.to_owned(), name.clone(), budget.name.clone())).cloned();
+                last_good.iter().flat_map(|policy| &policy.spec.budgets).map(|it| (it.clone(), spent(it))).collect()
+            };
             Standing {
                 name: name.clone(),
                 generation: observed.generation,
@@ -180,10 +260,11 @@ impl Index {
                 missing_schemas: last_good.iter().flat_map(|policy| self.missing_schemas(policy)).collect(),
                 enforcing: enforcing.count() as u32,
                 selected: selected.count() as u32,
+                budgets: spending.as_ref().filter(|_| last_good.is_some()).map(budgets),
                 written: observed.status.clone(),
             }
         };
-        namespace.policies.iter().map(standing).collect()
+        own.policies.iter().map(standing).collect()
     }
 
     pub(crate) fn mark_stale(&self, namespace: &str) {
@@ -197,91 +278,32 @@ impl Index {
         std::mem::take(&mut lock(&self.stale))
     }
 
-    /// `change` returns whether the namespace's sidecars must hear of it.
+    /// `change` returns whether the sidecars that the namespace's policies reach must hear of it.
     fn edit(&self, name: &str, change: impl FnOnce(&mut Namespace) -> bool) {
         let mut namespaces = lock(&self.namespaces);
         let namespace = namespaces.entry(name.to_owned()).or_default();
-        if change(namespace) {
+        let has_changed = change(namespace);
+        if has_changed {
             namespace.changed.send_replace(());
         }
-        if namespace.policies.is_empty() && namespace.pods.is_empty() && namespace.changed.is_closed() {
+        if namespace.is_unused() {
             namespaces.remove(name);
         }
-        self.mark_stale(name);
+        if has_changed && name == CLUSTER {
+            namespaces.values().for_each(|namespace| namespace.changed.send_replace(()));
+        }
+        [name, CLUSTER].into_iter().for_each(|name| self.mark_stale(name));
     }
 
     fn edit_all(&self, change: impl Fn(&mut Namespace) -> bool) {
-        let names: Vec<_> = lock(&self.namespaces).keys().cloned().collect();
-        names.iter().for_each(|name| self.edit(name, &change));
+        self.names().iter().for_each(|name| self.edit(name, &change));
+    }
+
+    fn names(&self) -> Vec<String> {
+        lock(&self.namespaces).keys().cloned().collect()
     }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-    use tracekeep_policy::{API_VERSION, check_policy};
-
-    use super::*;
-
-    fn apply(index: &Index, generation: i64, spec: &Value) {
-        let metadata = json!({"name": "p", "uid": "u", "generation": generation});
-        let checked =
-            check_policy(&mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}));
-        index.set_policy(
-            "shop",
-            "p",
-            Observed { uid: "u".into(), generation, checked, status: TracePolicyStatus::default() },
-        );
-    }
-
-    fn app(name: &str) -> Labels {
-        Labels::from([("app".into(), name.into())])
-    }
-
-    fn counts(index: &Index) -> (u32, u32) {
-        index.standings("shop").iter().map(|standing| (standing.enforcing, standing.selected)).next().unwrap()
-    }
-
-    #[test]
-    fn only_selected_pods_that_confirmed_this_generation_count() {
-        let (index, spec) = (Index::default(), json!({"selector": {"matchLabels": {"app": "a"}}}));
-        apply(&index, 1, &spec);
-        [("1", "a"), ("2", "a"), ("3", "b")].into_iter().for_each(|(uid, name)| index.set_pod("shop", uid, &app(name)));
-        index.confirm("shop", "1", vec![("u".into(), 1)]);
-        assert_eq!(counts(&index), (1, 2));
-        apply(&index, 2, &spec);
-        assert_eq!(counts(&index), (0, 2));
-        index.retain_pods(&HashSet::from(["1".into()]));
-        assert_eq!(counts(&index), (0, 1));
-        assert!(index.policy_for("bank", &app("a")).policies().is_empty());
-    }
-
-    #[test]
-    fn a_policy_that_turns_invalid_keeps_its_last_good_version() {
-        let index = Index::default();
-        apply(&index, 1, &json!({}));
-        apply(&index, 2, &json!({"samplng": {}}));
-        assert_eq!(index.policy_for("shop", &app("a")).policies()[0].generation, 1);
-        assert!(index.standings("shop")[0].problems.is_some());
-    }
-
-    #[test]
-    fn sidecars_wake_for_edits_and_relabelling_but_not_for_status_or_new_pods() {
-        let index = Index::default();
-        let mut changes = index.subscribe("shop");
-        let mut woke = || changes.borrow_and_update().has_changed();
-        apply(&index, 1, &json!({}));
-        assert!(woke());
-        apply(&index, 1, &json!({}));
-        index.set_pod("shop", "1", &app("a"));
-        assert!(!woke());
-        index.set_pod("shop", "1", &app("b"));
-        assert!(woke());
-        index.retain_policies(&HashSet::new());
-        assert!(woke());
-    }
 }

@@ -25,19 +25,18 @@ const CREDENTIAL_KEY: &str = "credential.key";
 
 pub(crate) struct Keys {
     authority: Authority,
-    pub(crate) issuer: Issuer,
 }
 
 impl Keys {
     /// Reads or makes the keys, and gives the store its certificate.
-    pub(crate) async fn establish(client: &Client, config: &Config) -> Result<Self> {
+    pub(crate) async fn establish(client: &Client, config: &Config) -> Result<(Self, Issuer)> {
         let secrets = Api::<Secret>::namespaced(client.clone(), &config.namespace);
         let fresh =
             [(AUTHORITY, Authority::generate("Tracekeep CA")?.to_pem()), (CREDENTIAL_KEY, Issuer::generate_key())];
         let own = create_or_get(&secrets, secret(&config.operator, fresh)).await?;
         let read = |key: &str| text(&own, key).with_context(|| format!("the Secret {} has no {key}", config.operator));
-        let keys =
-            Self { authority: Authority::from_pem(read(AUTHORITY)?)?, issuer: Issuer::new(read(CREDENTIAL_KEY)?)? };
+        let (keys, issuer) =
+            (Self { authority: Authority::from_pem(read(AUTHORITY)?)? }, Issuer::new(read(CREDENTIAL_KEY)?)?);
         if let Some(store) = &config.store {
             // The loopback names are for the CLI, inside the store's pod or through a port-forward.
             let Certified { certificate, key } =
@@ -48,7 +47,7 @@ impl Keys {
                     (store_secret::CERTIFICATE, certificate),
                     (store_secret::KEY, key),
                     (store_secret::CA, keys.ca().to_owned()),
-                    (store_secret::CREDENTIAL_KEY, keys.issuer.public_key()),
+                    (store_secret::CREDENTIAL_KEY, issuer.public_key()),
                 ],
             );
             let current = create_or_get(&secrets, wanted.clone()).await?;
@@ -56,7 +55,7 @@ impl Keys {
                 secrets.replace(store, &PostParams::default(), &Secret { data: wanted.data, ..current }).await?;
             }
         }
-        Ok(keys)
+        Ok((keys, issuer))
     }
 
     pub(crate) fn ca(&self) -> &str {

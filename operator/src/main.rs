@@ -3,13 +3,16 @@
 //! Watches feed an in-memory [`index`]. The webhooks and the streams read it, and [`status`] writes
 //! back what it says.
 
+mod budgets;
 mod control;
 mod crd;
+mod events;
 mod index;
 mod inject;
 mod keys;
 mod metrics;
 mod status;
+mod store;
 mod watch;
 mod webhook;
 mod workload;
@@ -21,13 +24,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use tracekeep_policy::{PRICE_LIST_KIND, SCHEMA_KIND};
+use tracekeep_policy::{CLUSTER_KIND, KIND, PRICE_LIST_KIND, SCHEMA_KIND};
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::{Supervisor, bind, exit_code, files, init_logging, serve, stop_on_signal, tls};
 
 use crate::index::Index;
 use crate::keys::Keys;
 use crate::metrics::Metrics;
+use crate::store::Store;
 
 /// Injects Tracekeep's sidecar into agent pods and streams TracePolicies to them.
 #[derive(Parser)]
@@ -80,6 +84,7 @@ struct Operator {
     config: Config,
     client: kube::Client,
     keys: Keys,
+    store: Option<Store>,
     index: Index,
     metrics: Metrics,
 }
@@ -99,17 +104,22 @@ async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketA
     let config: Config =
         serde_json::from_str(&files::read(config)?).with_context(|| format!("cannot read {}", config.display()))?;
     let client = kube::Client::try_default().await.context("cannot find the API server")?;
-    let keys = Keys::establish(&client, &config).await?;
+    let (keys, issuer) = Keys::establish(&client, &config).await?;
     let tls = tls::server_config(&keys.certificate_for(&[config.host_of(&config.operator)])?)?;
     let ((metrics, registry), readiness) = (Metrics::new(), Readiness::default());
-    let operator = Arc::new(Operator { config, client, keys, index: Index::default(), metrics });
+    let store_url = config.store.as_ref().map(|store| format!("https://{}", config.host_of(store)));
+    let store = store_url.map(|url| Store::new(url, keys.ca(), &config.cluster, issuer)).transpose()?;
+    let operator = Arc::new(Operator { config, client, keys, store, index: Index::default(), metrics });
 
     let mut tasks = Supervisor::new(stop.clone());
     tasks.spawn_graceful(
         "the admin port",
         serve(bind(admin_listen)?, None, admin::router(registry, readiness.clone()), stop.clone()),
     );
-    tasks.spawn("the watch on policies", watch::policies(operator.clone()));
+    tasks.spawn("the watch on policies", watch::policies(operator.clone(), KIND));
+    tasks.spawn("the watch on cluster policies", watch::policies(operator.clone(), CLUSTER_KIND));
+    tasks.spawn("the watch on namespaces", watch::namespaces(operator.clone()));
+    tasks.spawn("the budgets' spend", budgets::follow(operator.clone()));
     tasks.spawn("the watch on price lists", watch::cluster_wide(operator.clone(), PRICE_LIST_KIND));
     tasks.spawn("the watch on redaction schemas", watch::cluster_wide(operator.clone(), SCHEMA_KIND));
     tasks.spawn("the watch on pods", watch::pods(operator.clone()));

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, Resource};
 use serde_json::json;
-use tracekeep_policy::{Condition, KIND, Problems, TracePolicyStatus};
+use tracekeep_policy::{CLUSTER_KIND, Condition, KIND, Problems, TracePolicyStatus};
 
-use crate::index::Standing;
-use crate::{Operator, crd};
+use crate::index::{CLUSTER, Standing};
+use crate::{Operator, budgets, crd, events};
 
 /// However many pods come and go, a policy's status is written at most this often.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -26,16 +26,8 @@ pub(crate) async fn write_changes(operator: Arc<Operator>) -> Result<()> {
     tokio::time::sleep(RECONNECT_TIME).await;
     loop {
         for namespace in operator.index.take_stale().await {
-            let api = Api::<DynamicObject>::namespaced_with(operator.client.clone(), &namespace, &crd::resource(KIND));
             for standing in operator.index.standings(&namespace) {
-                let status = status(&standing, Timestamp::now());
-                if status == standing.written {
-                    continue;
-                }
-                if let Err(error) = api
-                    .patch_status(&standing.name, &PatchParams::default(), &Patch::Merge(json!({"status": status})))
-                    .await
-                {
+                if let Err(error) = write(&operator, &namespace, &standing).await {
                     operator.metrics.api_error("status", &error);
                     operator.index.mark_stale(&namespace);
                 }
@@ -45,8 +37,28 @@ pub(crate) async fn write_changes(operator: Arc<Operator>) -> Result<()> {
     }
 }
 
+async fn write(operator: &Operator, namespace: &str, standing: &Standing) -> kube::Result<()> {
+    let status = status(standing, Timestamp::now());
+    if status == standing.written {
+        return Ok(());
+    }
+    let (client, kind) =
+        (operator.client.clone(), crd::resource(if namespace == CLUSTER { CLUSTER_KIND } else { KIND }));
+    let api = match namespace {
+        CLUSTER => Api::<DynamicObject>::all_with(client, &kind),
+        _ => Api::namespaced_with(client, namespace, &kind),
+    };
+    let patch = Patch::Merge(json!({"status": status}));
+    let about = api.patch_status(&standing.name, &PatchParams::default(), &patch).await?.object_ref(&kind);
+    operator.index.note_written(namespace, &standing.name, status.clone());
+    for notice in budgets::notices(&standing.written.budgets, &status.budgets) {
+        events::publish(operator, &about, notice).await;
+    }
+    Ok(())
+}
+
 fn status(
-    Standing { generation, problems, missing_schemas, selected, enforcing, written, .. }: &Standing,
+    Standing { generation, problems, missing_schemas, selected, enforcing, written, budgets, .. }: &Standing,
     now: Timestamp,
 ) -> TracePolicyStatus {
     let condition = |kind: &str, holds: bool, reason: &str, message: String| {
@@ -79,7 +91,13 @@ fn status(
         (_, true) => condition("Enforced", true, "Enforced", count),
         (_, false) => condition("Enforced", false, "Pending", count),
     };
+    let budgets: Vec<_> = match budgets {
+        Some(budgets) => budgets.iter().map(|(budget, spent)| budgets::status(budget, spent.as_ref())).collect(),
+        None => written.budgets.clone(),
+    };
     TracePolicyStatus {
+        budget_used: budgets.iter().map(|budget| budget.percent).max().map(|percent| format!("{percent}%")),
+        budgets,
         observed_generation: *generation,
         selected_pods: *selected,
         enforcing_pods: *enforcing,
@@ -98,6 +116,7 @@ mod tests {
             generation: 2,
             problems: None,
             missing_schemas: Vec::new(),
+            budgets: None,
             selected: 3,
             enforcing,
             written,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, KIND, check_manifest, check_policy};
+use tracekeep_policy::{API_VERSION, check_manifest, check_policy};
 
 use crate::index::{Index, Observed};
 use crate::inject::INJECTED_LABEL;
@@ -34,20 +34,30 @@ pub(crate) async fn cluster_wide(operator: Arc<Operator>, kind: &'static str) ->
     follow(&operator, watcher(api, watcher::Config::default()), apply, delete, retain).await
 }
 
-pub(crate) async fn policies(operator: Arc<Operator>) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(KIND));
+pub(crate) async fn policies(operator: Arc<Operator>, kind: &'static str) -> Result<()> {
+    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(kind));
     let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
         let observed = Observed {
             uid: policy.uid().unwrap_or_default(),
             generation: policy.metadata.generation.unwrap_or(1),
-            checked: check_policy(&mut manifest(KIND, policy)),
+            checked: check_policy(&mut manifest(kind, policy)),
             status: serde_json::from_value(policy.data["status"].clone()).unwrap_or_default(),
         };
         index.set_policy(namespace, &policy.name_any(), observed);
     };
     let delete =
         |index: &Index, namespace: &str, policy: &DynamicObject| index.remove_policy(namespace, &policy.name_any());
-    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, Index::retain_policies).await
+    let retain = |index: &Index, listed: &HashSet<String>| index.retain_policies(kind, listed);
+    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, retain).await
+}
+
+/// Their labels decide which floors apply.
+pub(crate) async fn namespaces(operator: Arc<Operator>) -> Result<()> {
+    type Meta = PartialObjectMeta<Namespace>;
+    let apply = |index: &Index, _: &str, namespace: &Meta| index.set_namespace(&namespace.metadata);
+    let delete = |index: &Index, _: &str, namespace: &Meta| index.remove_namespace(&namespace.name_any());
+    let events = watcher(Api::<Meta>::all(operator.client.clone()), watcher::Config::default());
+    follow(&operator, events, apply, delete, Index::retain_namespaces).await
 }
 
 /// Only the metadata of injected pods that have not ended, to keep memory small.

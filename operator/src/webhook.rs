@@ -38,11 +38,13 @@ async fn policies(State(operator): State<Arc<Operator>>, Json(review): Review) -
             return Ok(Vec::new());
         }
         // A policy may well be applied just before its schema.
-        let missing = match check_manifest(policy).map_err(|problems| problems.to_string())? {
-            Manifest::Policy(policy) => operator.index.missing_schemas(&policy),
-            _ => Vec::new(),
+        let Manifest::Policy(policy) = check_manifest(policy).map_err(|problems| problems.to_string())? else {
+            return Ok(Vec::new());
         };
-        Ok(missing.iter().map(|missing| format!("{missing} (until it exists, no text will be kept)")).collect())
+        let missing = operator.index.missing_schemas(&policy).into_iter();
+        let missing = missing.map(|missing| format!("{missing} (until it exists, no text will be kept)"));
+        let is_alone = operator.store.is_none() && !policy.spec.budgets.is_empty();
+        Ok(missing.chain(is_alone.then(|| "with no store, each pod counts a budget for itself".to_owned())).collect())
     })
     .await
 }
@@ -53,6 +55,8 @@ async fn pods(State(operator): State<Arc<Operator>>, Json(review): Review) -> Re
         let name = request.namespace.as_deref().unwrap_or_default();
         let namespace = Api::<Namespace>::all(operator.client.clone()).get_metadata(name).await;
         let namespace = namespace.map_err(|error| format!("cannot read the pod's namespace: {error}"))?;
+        // The watch may not have seen a namespace that is seconds old.
+        operator.index.set_namespace(&namespace.metadata);
         let labels: Labels = serde_json::from_value(pod["metadata"]["labels"].clone()).unwrap_or_default();
         let config = &operator.config;
         let injection = Injection {

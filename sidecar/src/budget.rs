@@ -87,17 +87,6 @@ impl Gate {
             match admission {
                 Admission::Admitted(holds) => {
                     self.metrics.budget_admission(attempt.has_waited_on_the_ledger());
-                    if attempt.has_waited_on_the_ledger() {
-                        if let Ok(p) = std::env::var("WAITLOG") {
-                            use std::io::Write;
-                            let _ = writeln!(
-                                std::fs::OpenOptions::new().append(true).create(true).open(p).unwrap(),
-                                "{} {}",
-                                std::time::UNIX_EPOCH.elapsed().unwrap().as_secs(),
-                                holds[0].amount
-                            );
-                        }
-                    } // TMP
                     return Ok(Claim::new(self.clone(), demand, &asks, holds));
                 }
                 Admission::Refused { ask, shortage } => {

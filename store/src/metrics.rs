@@ -65,7 +65,8 @@ impl BudgetGauges {
                 [&self.spent, &self.limit, &self.exceeded].into_iter().for_each(Family::clear);
                 for it in standings {
                     let values = [&it.cluster, &it.namespace, &it.policy, &it.budget, it.unit.name()];
-                    let names = ["cluster", "namespace", "policy", "budget", "unit"];
+                    // Prometheus puts its own `cluster` and `namespace` on what it scrapes.
+                    let names = ["budget_cluster", "budget_namespace", "policy", "budget", "unit"];
                     let labels = std::array::from_fn(|at| (names[at], values[at].to_owned()));
                     self.spent.get_or_create(&labels).set(it.unit.plain(it.spent));
                     self.limit.get_or_create(&labels).set(it.unit.plain(it.limit));

@@ -127,6 +127,7 @@ impl Installation {
     /// Also clears what an interrupted run left.
     pub(crate) async fn remove() {
         kubectl(&format!("delete namespace --selector={OURS},kubernetes.io/metadata.name!={SYSTEM}")).await;
+        _ = try_kubectl("delete clustertracepolicies --all", &[]).await;
         output(Command::new("helm").args(["uninstall", "tracekeep", "--ignore-not-found", "--namespace", SYSTEM]))
             .await
             .unwrap();

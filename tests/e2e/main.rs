@@ -42,6 +42,7 @@ async fn in_a_cluster() {
         every_payment_of_fifty_users_is_kept,
         labels_price_lists_and_the_agents_own_spans_reach_the_store,
         a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in,
+        a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events,
         a_missing_schema_withholds_text_until_it_is_applied,
         only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
         the_stores_volume_outlasts_its_pod,
@@ -175,6 +176,34 @@ async fn a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in(installa
     store_cli(&["feedback", &ordinary, "--thumbs=down"]).await;
     kept(&ordinary, json!(["second thumbs_down"])).await;
     kubectl(&format!("delete -n {REDIRECTED} pod second third --wait=false")).await;
+}
+
+async fn a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events(installation: &Installation) {
+    let floor = |calls: u32| {
+        let budget = json!({"name": "monthly", "limit": {"calls": calls}, "window": "month"});
+        let spec =
+            json!({"namespaceSelector": {"matchLabels": {"tracekeep.dev/inject": "enabled"}}, "budgets": [budget]});
+        json!({"apiVersion": "tracekeep.dev/v1alpha1", "kind": "ClusterTracePolicy", "metadata": {"name": "spend"}, "spec": spec})
+    };
+    let shows = async |asked: &str, text: &str| {
+        eventually(text, async || kubectl(asked).await.contains(text).then_some(())).await;
+    };
+    let spend = async |namespace: &str, job: &str, tries: &str, admitted: &str| {
+        run_job(namespace, job, &installation.agent(&["/app/probe.py", "spend", tries, admitted])).await;
+    };
+    apply(WORLD, floor(10)).await;
+    spend(REDIRECTED, "eight", "8", "8").await;
+    shows("get clustertracepolicies", " 80% ").await;
+    shows(
+        "get events -A --field-selector=reason=BudgetNearlySpent",
+        "monthly has passed 80%: 8 calls of 10 calls per month",
+    )
+    .await;
+    apply(WORLD, floor(11)).await;
+    spend(RESTRICTED, "the-rest", "8", "3").await;
+    shows("get events -A --field-selector=reason=BudgetExceeded", "monthly is used up: 11 calls of 11").await;
+    assert!(store_cli(&["budgets"]).await.contains("e2e/spend"));
+    kubectl("delete clustertracepolicy spend").await;
 }
 
 async fn a_missing_schema_withholds_text_until_it_is_applied(installation: &Installation) {

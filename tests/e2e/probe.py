@@ -68,6 +68,12 @@ def ask(question, traceparent):
     return post("https://api.openai.com/v1/chat/completions", request, traceparent)
 
 
+def spend():
+    tries, admitted = map(int, sys.argv[2:])
+    statuses = [ask("hi", "") for _ in range(tries)]
+    assert statuses == [200] * admitted + [403] * (tries - admitted), statuses
+
+
 def serve_hop():
     """Asks its question, and on /deep passes the call on to the next pod."""
     import http.server

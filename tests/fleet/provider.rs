@@ -27,7 +27,7 @@ impl Provider {
         let reply = async move |Json(request): Json<Value>| {
             let output = {
                 let (total, random) = &mut *counted.lock().unwrap();
-                let unbounded = (30.0 / (1.0 - random.f64()).powf(1.0 / 1.3)).min((16_384 / SHRINK) as f64) as u64;
+                let unbounded = (30.0 / (1.0 - random.f64()).powf(1.0 / 1.3)).min((8192 / SHRINK) as f64) as u64;
                 let output = request["max_tokens"].as_u64().map_or(unbounded, |most| random.u64(10..=most));
                 *total += INPUT_TOKENS + output;
                 output

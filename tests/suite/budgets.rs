@@ -226,7 +226,7 @@ async fn pods_share_each_users_count_and_the_store_shows_it() {
         "{table}"
     );
     assert!(rows.len() == 3 && rows[2].starts_with("shop/test cap user=k1-") && rows[2].ends_with("ok"), "{table}");
-    store.process.counted(r#"tracekeep_store_budget_exceeded{cluster="local",namespace="shop""#).await;
+    store.process.counted(r#"tracekeep_store_budget_exceeded{budget_cluster="local",budget_namespace="shop""#).await;
 }
 
 #[tokio::test]
@@ -272,7 +272,7 @@ async fn a_settlement_that_is_sent_again_or_late_counts_once() {
         let nothing = json!({"working": 0, "reserve": 0});
         let report = json!({
             "lease": {"line": 1, "starts": 0}, "account": account, "limit": 1000, "spent": spent,
-            "held": nothing, "reserved": 0, "firm": 0, "wanted": nothing, "exceeded": false,
+            "held": nothing, "reserved": 0, "next_call": 0, "firm": 0, "wanted": nothing, "exceeded": false,
         });
         let sync = Sync {
             sequence,

@@ -560,6 +560,39 @@ spec:
                 format: uint32
                 minimum: 0
                 description: How many of them have confirmed that they enforce this generation.
+              budgetUsed:
+                type: string
+                description: How full its fullest budget is, such as 82%.
+              budgets:
+                type: array
+                items:
+                  description: Spend against limit. Of a budget that is split, the part that has spent most.
+                  type: object
+                  properties:
+                    name:
+                      description: The budget's name.
+                      type: string
+                    spent:
+                      description: What has been spent in this window.
+                      type: string
+                    limit:
+                      description: The limit and its window.
+                      type: string
+                    percent:
+                      description: The one as a share of the other.
+                      type: integer
+                      format: uint32
+                      minimum: 0
+                    exceeded:
+                      description: Whether some call did not fit.
+                      type: boolean
+                    part:
+                      description: The user, model or workload that this describes.
+                      type: string
+                    resetsAt:
+                      description: When the window ends.
+                      type: string
+                description: Each budget's current window.
               conditions:
                 type: array
                 items:
@@ -612,6 +645,742 @@ spec:
     - name: Pods
       type: integer
       jsonPath: .status.selectedPods
+    - name: Budget
+      type: string
+      jsonPath: .status.budgetUsed
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clustertracepolicies.tracekeep.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: tracekeep.dev
+  scope: Cluster
+  names:
+    kind: ClusterTracePolicy
+    plural: clustertracepolicies
+    singular: clustertracepolicy
+    categories:
+    - tracekeep
+    shortNames:
+    - ctp
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A floor for the agent pods of many namespaces. No TracePolicy can loosen it.
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          spec:
+            type: object
+            properties:
+              namespaceSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    description: Labels that a pod must all have.
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                        values:
+                          description: The values, for In and NotIn only.
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Requirements that a pod must all meet.
+                    maxItems: 64
+                description: "The namespaces that this policy governs. Omitted: all."
+                x-kubernetes-preserve-unknown-fields: true
+              minimum:
+                type: object
+                properties:
+                  samplingPercent:
+                    type: number
+                    format: double
+                    description: For the share of ordinary turns that keep their text.
+                  retention:
+                    type: object
+                    properties:
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: "The lifetime of redacted text. Default: 30d."
+                      facts:
+                        type: string
+                        maxLength: 32
+                        description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                    description: For each tier's lifetime.
+                    x-kubernetes-preserve-unknown-fields: true
+                description: The least that any policy can set.
+                x-kubernetes-preserve-unknown-fields: true
+              maximum:
+                type: object
+                properties:
+                  samplingPercent:
+                    type: number
+                    format: double
+                    description: For the share of ordinary turns that keep their text.
+                  retention:
+                    type: object
+                    properties:
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: "The lifetime of redacted text. Default: 30d."
+                      facts:
+                        type: string
+                        maxLength: 32
+                        description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                    description: For each tier's lifetime.
+                    x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  The most that any policy can set. Where floors disagree, a maximum beats a
+                  minimum.
+                x-kubernetes-preserve-unknown-fields: true
+              selector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    description: Labels that a pod must all have.
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                        values:
+                          description: The values, for In and NotIn only.
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Requirements that a pod must all meet.
+                    maxItems: 64
+                description: "The pods that this policy governs. Omitted: every opted-in pod of the namespace."
+                x-kubernetes-preserve-unknown-fields: true
+              routes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: Recorded on matching spans as tracekeep.route. Unique within the policy.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    match:
+                      description: >-
+                        The calls that belong to this route. Every list that is given must have a
+                        matching entry.
+                      type: object
+                      properties:
+                        hosts:
+                          description: "Host globs, with an optional port: api.stripe.com, *.internal, localhost:8080. The sidecar opens TLS to these hosts; * is every host."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        methods:
+                          description: HTTP methods.
+                          type: array
+                          items:
+                            type: string
+                            enum:
+                            - GET
+                            - HEAD
+                            - POST
+                            - PUT
+                            - PATCH
+                            - DELETE
+                            - OPTIONS
+                            - QUERY
+                          maxItems: 16
+                        paths:
+                          description: "Path globs, where * stays within a segment and ** crosses them: /v1/**."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        headers:
+                          description: "Request headers, each with a glob for its value: {x-action: \"refund*\"}. All must match."
+                          type: object
+                          additionalProperties:
+                            type: string
+                        models:
+                          description: "Globs for the requested model: text-embedding-*."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                        tools:
+                          description: "Globs for the name of a tool that the agent runs: issue_refund."
+                          type: array
+                          items:
+                            type: string
+                          maxItems: 256
+                      x-kubernetes-preserve-unknown-fields: true
+                    risk:
+                      description: "High keeps the text of every turn that touches this route. Default: Normal."
+                      type: string
+                      enum:
+                      - Normal
+                      - High
+                    content:
+                      description: "Never records only facts for this route, even in a kept turn. Default: Sampled."
+                      type: string
+                      enum:
+                      - Sampled
+                      - Never
+                    sampling:
+                      description: Replaces the policy's sampling for this route.
+                      type: object
+                      properties:
+                        percent:
+                          description: The share of ordinary turns that a call on this route keeps, from 0 to 100.
+                          type: number
+                          format: double
+                      x-kubernetes-preserve-unknown-fields: true
+                    retention:
+                      description: >-
+                        Replaces the policy's retention for this route. A longer text lifetime extends
+                        to the whole turn.
+                      type: object
+                      properties:
+                        redacted:
+                          description: "The lifetime of redacted text. Default: 30d."
+                          type: string
+                          maxLength: 32
+                        facts:
+                          description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                          type: string
+                          maxLength: 32
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - match
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Named kinds of call and how each is treated. The first route that matches a
+                  call wins.
+                maxItems: 256
+              highRisk:
+                type: array
+                items:
+                  type: string
+                  enum:
+                  - Payments
+                  - Permissions
+                  - Writes
+                  - Messages
+                description: >-
+                  Ready-made sets of high-risk calls. They apply beside the routes, whichever of
+                  those matches.
+                maxItems: 4
+              sampling:
+                type: object
+                properties:
+                  percent:
+                    type: number
+                    format: double
+                    description: "The share of ordinary turns that keep their text, from 0 to 100. Default: 5."
+                  slowerThan:
+                    type: string
+                    maxLength: 32
+                    description: "Keeps every turn in which one call takes longer than this. Default: 2m."
+                  costlierThanUsd:
+                    type: number
+                    format: double
+                    description: "Keeps every turn that costs more US dollars than this. Default: 1."
+                  repeatedToolCalls:
+                    type: integer
+                    format: uint32
+                    minimum: 2
+                    description: "Keeps every turn that asks this often for one tool with the same arguments. Default: 3."
+                    maximum: 64
+                  scoreBelow:
+                    type: number
+                    format: double
+                    description: "Keeps every turn that is given a score below this within the hold. Default: 0.5."
+                  scoreNames:
+                    type: array
+                    items:
+                      type: string
+                    description: "Globs for the names of the scores to which scoreBelow applies. Default: all."
+                    maxItems: 64
+                  handOverTools:
+                    type: array
+                    items:
+                      type: string
+                    description: "Globs for the tools that hand a conversation to a person. Default: names such as transfer_to_human and escalate."
+                    maxItems: 64
+                  ignore:
+                    type: array
+                    items:
+                      type: string
+                      enum:
+                      - slow
+                      - costly
+                      - aborted
+                      - loop
+                      - unparseable
+                      - refused
+                      - truncated
+                      - hand_over
+                      - low_score
+                      - thumbs_down
+                      - denied
+                      - tool_failure
+                      - timeout
+                      - error
+                    description: "Anomalies that do not keep a turn. Default: none."
+                    maxItems: 16
+                  hold:
+                    type: string
+                    maxLength: 32
+                    description: "How long the text of an idle turn stays in the sidecar's memory, in case a later call, another pod or feedback makes the turn worth keeping. Default: 15m."
+                description: Which turns keep their text. Every call is counted whatever this says.
+                x-kubernetes-preserve-unknown-fields: true
+              redaction:
+                type: object
+                properties:
+                  schemas:
+                    type: array
+                    items:
+                      type: string
+                    description: "Names of RedactionSchemas. Built in: pci, gdpr, hipaa and pipl. While one is missing, no text is kept."
+                    maxItems: 32
+                  scanEveryCall:
+                    type: boolean
+                    description: "Whether the text of turns that are not kept is scanned too, so that every span counts the personal data in it. It costs CPU. Default: false."
+                description: What is masked beyond the built-in detectors, which are always on.
+                x-kubernetes-preserve-unknown-fields: true
+              retention:
+                type: object
+                properties:
+                  redacted:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of redacted text. Default: 30d."
+                  facts:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                description: How long the store keeps each tier.
+                x-kubernetes-preserve-unknown-fields: true
+              budgets:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: >-
+                        Named in refusals and in the status. Unique within the policy. A new name
+                        starts from nothing.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    limit:
+                      description: >-
+                        How much may be used in one window, by all the selected pods together. Give one
+                        of its fields.
+                      type: object
+                      properties:
+                        usd:
+                          description: US dollars.
+                          type: number
+                          format: double
+                        tokens:
+                          description: Input and output tokens together, such as 500000 or 2M.
+                          x-kubernetes-int-or-string: true
+                        calls:
+                          description: Calls that reach their server.
+                          x-kubernetes-int-or-string: true
+                        content:
+                          description: >-
+                            Bytes of redacted text sent to the store, such as 10Gi. Beyond it, only sampled
+                            turns are shed.
+                          x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    window:
+                      description: "When the count starts again: by the calendar, or with each turn or conversation."
+                      type: string
+                      enum:
+                      - Minute
+                      - Hour
+                      - Day
+                      - Month
+                      - Turn
+                      - Conversation
+                    timeZone:
+                      description: "Whose midnight starts a Day or a Month, such as Asia/Shanghai or +08:00. Default: UTC."
+                      type: string
+                    routes:
+                      description: "Names of this policy's routes. Only their calls count. Default: every model call."
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 256
+                    per:
+                      description: Gives each of these the whole limit. Calls that name no user share one.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - Namespace
+                        - Workload
+                        - Model
+                        - User
+                      maxItems: 4
+                    action:
+                      description: "Block refuses a call that does not fit. Warn only marks and counts it, as a dry run. Default: Block."
+                      type: string
+                      enum:
+                      - Block
+                      - Warn
+                    whenUnavailable:
+                      description: "What a blocking budget does once the store has been away for longer than its leases last. Default: Refuse."
+                      type: string
+                      enum:
+                      - Refuse
+                      - Allow
+                    acrossClusters:
+                      description: "In a ClusterTracePolicy: one count for all the clusters of a store whose policy and budget have these names."
+                      type: boolean
+                  required:
+                  - name
+                  - limit
+                  - window
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Limits on dollars, tokens, calls or stored text. A call must fit every budget
+                  that covers it.
+                maxItems: 32
+              rateLimits:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: Named in refusals. Unique within the policy.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    calls:
+                      description: How many calls each pod may make in one period. They may all come at once.
+                      type: integer
+                      format: uint32
+                      minimum: 1
+                    every:
+                      description: The period, such as 1s or 1m.
+                      type: string
+                      maxLength: 32
+                    routes:
+                      description: "Names of this policy's routes. Only their calls count. Default: every model call."
+                      type: array
+                      items:
+                        type: string
+                      maxItems: 256
+                    per:
+                      description: Gives each User or Model the whole rate.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - Namespace
+                        - Workload
+                        - Model
+                        - User
+                      maxItems: 2
+                  required:
+                  - name
+                  - calls
+                  - every
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Limits on how fast each pod may call. A call beyond one gets status 429.
+                maxItems: 32
+              context:
+                type: object
+                properties:
+                  user:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The end user. Only a pseudonym is recorded.
+                    x-kubernetes-preserve-unknown-fields: true
+                  conversation:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The conversation's id.
+                    x-kubernetes-preserve-unknown-fields: true
+                  channel:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: Where the user came from, such as web or phone.
+                    x-kubernetes-preserve-unknown-fields: true
+                  purpose:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: What the call is for, such as answer or summarise.
+                    x-kubernetes-preserve-unknown-fields: true
+                  businessId:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: An order or ticket that ties several conversations together.
+                    x-kubernetes-preserve-unknown-fields: true
+                  promptVersion:
+                    type: object
+                    properties:
+                      baggage:
+                        type: string
+                        description: A key of the W3C baggage.
+                        minLength: 1
+                        maxLength: 128
+                      header:
+                        type: string
+                        description: A request header.
+                        minLength: 1
+                        maxLength: 128
+                      body:
+                        type: string
+                        description: "A field of the request's JSON, outside its messages, with dots between keys: metadata.ticket."
+                        minLength: 1
+                        maxLength: 128
+                    description: The system prompt's version. Without one, its hash is recorded.
+                    x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Where requests say who the user is and what the call is for, if not under the
+                  usual names.
+                x-kubernetes-preserve-unknown-fields: true
+              requestStreamUsage:
+                type: boolean
+                description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."
+            description: A floor for the agent pods of many namespaces. No TracePolicy can loosen it.
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              selectedPods:
+                type: integer
+                format: uint32
+                minimum: 0
+                description: How many running pods with a sidecar the policy selects.
+              enforcingPods:
+                type: integer
+                format: uint32
+                minimum: 0
+                description: How many of them have confirmed that they enforce this generation.
+              budgetUsed:
+                type: string
+                description: How full its fullest budget is, such as 82%.
+              budgets:
+                type: array
+                items:
+                  description: Spend against limit. Of a budget that is split, the part that has spent most.
+                  type: object
+                  properties:
+                    name:
+                      description: The budget's name.
+                      type: string
+                    spent:
+                      description: What has been spent in this window.
+                      type: string
+                    limit:
+                      description: The limit and its window.
+                      type: string
+                    percent:
+                      description: The one as a share of the other.
+                      type: integer
+                      format: uint32
+                      minimum: 0
+                    exceeded:
+                      description: Whether some call did not fit.
+                      type: boolean
+                    part:
+                      description: The user, model or workload that this describes.
+                      type: string
+                    resetsAt:
+                      description: When the window ends.
+                      type: string
+                description: Each budget's current window.
+              conditions:
+                type: array
+                items:
+                  description: A standard Kubernetes condition.
+                  type: object
+                  properties:
+                    type:
+                      description: Accepted or Enforced.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                      format: date-time
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                description: >-
+                  Accepted says whether the policy is valid; Enforced, whether every selected pod
+                  enforces it.
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            description: How far the policy is in force.
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Enforcing
+      type: integer
+      jsonPath: .status.enforcingPods
+    - name: Pods
+      type: integer
+      jsonPath: .status.selectedPods
+    - name: Budget
+      type: string
+      jsonPath: .status.budgetUsed
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

@@ -9,11 +9,11 @@ metadata:
   name: tracekeep-operator
   labels: {{- include "tracekeep.labels" $part | nindent 4 }}
 rules:
-  - {apiGroups: [tracekeep.dev], resources: [tracepolicies, pricelists, redactionschemas], verbs: [list, watch]}
-  - {apiGroups: [tracekeep.dev], resources: [tracepolicies/status], verbs: [patch]}
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies, clustertracepolicies, pricelists, redactionschemas], verbs: [list, watch]}
+  - {apiGroups: [tracekeep.dev], resources: [tracepolicies/status, clustertracepolicies/status], verbs: [patch]}
   # Labels decide which policies a pod gets, and which capture mode.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   # To check sidecars' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   # To set the CA of its own webhooks.

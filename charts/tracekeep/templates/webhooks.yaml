@@ -17,7 +17,7 @@ webhooks:
     rules:
       - apiGroups: [tracekeep.dev]
         apiVersions: [v1alpha1]
-        resources: [tracepolicies, pricelists, redactionschemas]
+        resources: [tracepolicies, clustertracepolicies, pricelists, redactionschemas]
         operations: [CREATE, UPDATE]
   {{- /* The API server calls only for pods that opted in, so only those wait on the operator. */}}
   {{- range $scope := list "namespace" "pod" }}

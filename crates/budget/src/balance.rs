@@ -61,9 +61,15 @@ impl Balance {
                 self.pressed_until = now + PRESS_SECONDS;
             }
         }
-        let spare = if now < self.pressed_until { 0 } else { left.saturating_sub(others.firm.saturating_add(firm)) };
-        let working = (firm + report.wanted.working.min(spare / (4 * (self.holders + 1)))).min(free);
-        let for_outages = spare.min(left.saturating_sub(others.working.saturating_add(working))) / 4 * 3;
+        let (unclaimed, is_pressed) = (left.saturating_sub(others.firm.saturating_add(firm)), now < self.pressed_until);
+        let spare = if is_pressed { 0 } else { unclaimed };
+        // A caller at work gets its next call's worth, or the last calls, which reserve the most, would each wait.
+        let next_call = if is_pressed && firm == 0 { 0 } else { report.next_call.min(unclaimed) };
+        let share = (spare / (4 * (self.holders + 1))).max(next_call);
+        let working = (firm + report.wanted.working.min(share)).min(free);
+        // A reserve takes a while to call back, so the next few rounds of working allowance are kept clear of it.
+        let soon_needed = others.working.saturating_add(working).saturating_mul(4);
+        let for_outages = spare.min(left.saturating_sub(soon_needed)) / 4 * 3;
         let reserve = report.wanted.reserve.min(for_outages.saturating_sub(others.reserve));
         let allowance = Allowance { working, reserve };
 
@@ -72,7 +78,7 @@ impl Balance {
         let working = working.max(report.held.working);
         let firm = firm.max(report.reserved).min(working);
         self.replace(stake, Stake { spent: report.spent, firm, working, reserve: held - working });
-        if now < self.pressed_until || left.saturating_sub(self.total.held()) < left / 8 {
+        if is_pressed || left.saturating_sub(self.total.held()) < left / 8 {
             self.nudged_until = now + NUDGE_SECONDS;
         }
         Grant { allowance, spent_by_others: others.spent, firm_of_others: others.firm }

@@ -19,6 +19,8 @@ use crate::{Estimate, Terms};
 const USUAL_LINES: usize = 20_000;
 /// Reached only while the ledger cannot take them back.
 const MAX_LINES: usize = 30_000;
+/// What a call makes in this time is taken to be within its first reservation.
+const USUAL_CALL: Duration = Duration::from_millis(300);
 /// With no answer for this long, the store counts as away.
 const SILENCE: Duration = Duration::from_secs(2);
 /// Long enough for an idle sidecar to hear that what it holds is wanted, and to let go.
@@ -50,6 +52,17 @@ pub struct Hold {
     /// The call went ahead although it did not fit: the budget only warns, or fails open.
     pub excused: Option<Shortage>,
     is_closing: bool,
+    /// Its key among the calls whose reservations grow.
+    growing: Option<u64>,
+}
+
+/// An open call with no output limit. The longer it runs, the more it is taken to use.
+struct Growing {
+    lease: LeaseId,
+    since: SystemTime,
+    pace: u64,
+    most: u64,
+    added: u64,
 }
 
 #[derive(Debug)]
@@ -81,11 +94,12 @@ pub struct Book {
     lines: HashMap<u64, Line>,
     /// By the terms' identity and the split.
     index: HashMap<(u64, String), u64>,
-    next_line: u64,
+    next_id: u64,
     /// Lines with something to report, and those of them that calls wait on.
     changed: HashSet<u64>,
     awaited: HashSet<u64>,
     forget: Vec<LeaseId>,
+    growing: HashMap<u64, Growing>,
     is_urgent: bool,
     sequence: u64,
     unanswered_since: Option<SystemTime>,
@@ -112,10 +126,11 @@ impl Book {
             lease_time,
             lines: HashMap::new(),
             index: HashMap::new(),
-            next_line: 0,
+            next_id: 0,
             changed: HashSet::new(),
             awaited: HashSet::new(),
             forget: Vec::new(),
+            growing: HashMap::new(),
             is_urgent: false,
             sequence: 0,
             unanswered_since: Some(now),
@@ -151,12 +166,23 @@ impl Book {
                     return Admission::Refused { ask: at, shortage: Shortage::Unavailable };
                 }
                 let lease = LeaseId { line: u64::MAX, starts: 0 };
-                holds.push(Hold { lease, amount: 0, excused: Some(Shortage::Unavailable), is_closing: false });
+                holds.push(Hold {
+                    lease,
+                    amount: 0,
+                    excused: Some(Shortage::Unavailable),
+                    is_closing: false,
+                    growing: None,
+                });
                 continue;
             };
             let (lease, amount, fit) = line.try_fit(*estimate, reach, wait, now);
-            let mut hold =
-                Hold { lease: LeaseId { line: id, starts: lease }, amount, excused: None, is_closing: false };
+            let mut hold = Hold {
+                lease: LeaseId { line: id, starts: lease },
+                amount,
+                excused: None,
+                is_closing: false,
+                growing: None,
+            };
             self.changed.insert(id);
             match fit {
                 Fit::Fits => {}
@@ -184,7 +210,16 @@ impl Book {
         if is_settling {
             return Admission::Wait;
         }
-        for hold in &holds {
+        for (hold, Ask { terms, estimate, .. }) in holds.iter_mut().zip(asks) {
+            let most = estimate.worst(terms.limit).saturating_sub(hold.amount);
+            if estimate.pace > 0 && most > 0 {
+                self.next_id += 1;
+                self.growing.insert(
+                    self.next_id,
+                    Growing { lease: hold.lease, since: now, pace: estimate.pace, most, added: 0 },
+                );
+                hold.growing = Some(self.next_id);
+            }
             self.is_urgent |= self.lines.get_mut(&hold.lease.line).is_some_and(|line| line.reserve(hold));
         }
         Admission::Admitted(holds)
@@ -198,7 +233,8 @@ impl Book {
         }
     }
 
-    pub fn settle(&mut self, hold: Hold, used: u64, now: SystemTime) {
+    pub fn settle(&mut self, mut hold: Hold, used: u64, now: SystemTime) {
+        hold.amount += hold.growing.and_then(|key| self.growing.remove(&key)).map_or(0, |call| call.added);
         if let Some(line) = self.lines.get_mut(&hold.lease.line) {
             self.is_urgent |= line.settle(&hold, used, now);
             self.changed.insert(hold.lease.line);
@@ -220,13 +256,28 @@ impl Book {
             Some(id) => *id,
             None if self.lines.len() >= MAX_LINES => return None,
             None => {
-                self.next_line += 1;
-                self.lines.insert(self.next_line, Line::new(terms.clone(), split.to_owned(), is_private, now));
-                self.index.insert(key, self.next_line);
-                self.next_line
+                self.next_id += 1;
+                self.lines.insert(self.next_id, Line::new(terms.clone(), split.to_owned(), is_private, now));
+                self.index.insert(key, self.next_id);
+                self.next_id
             }
         };
         Some((id, self.lines.get_mut(&id)?))
+    }
+
+    /// A call that has run for some time is taken to run as long again.
+    fn grow_reservations(&mut self, now: SystemTime) {
+        for Growing { lease, since: opened, pace, most, added } in self.growing.values_mut() {
+            let due =
+                ((*pace as f64 * 2.0 * since(*opened, now).saturating_sub(USUAL_CALL).as_secs_f64()) as u64).min(*most);
+            let Some(held) = self.lines.get_mut(&lease.line).and_then(|line| line.lease(lease.starts)) else {
+                continue;
+            };
+            if due > *added {
+                held.reserved = held.reserved.saturating_add(due - std::mem::replace(added, due));
+                self.changed.insert(lease.line);
+            }
+        }
     }
 
     fn reach(&self, now: SystemTime) -> Reach {

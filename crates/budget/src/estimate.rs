@@ -1,5 +1,7 @@
 //! How much a call may use, judged by its request and by the model's earlier replies.
 
+use std::time::Duration;
+
 /// Prose and code take about four; Chinese and dense JSON about three.
 const BYTES_PER_TOKEN: u64 = 3;
 /// An image or a document in base64.
@@ -7,6 +9,8 @@ const MEDIA_BYTES_PER_TOKEN: u64 = 64;
 const BLOCK_BYTES: usize = 1024;
 /// Until a model has been heard to answer.
 const UNKNOWN_OUTPUT: f64 = 1024.0;
+/// Where the common models stop when they are given no limit.
+const LONG_OUTPUT: u64 = 16_384;
 
 /// What a request shows of its size.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,31 +33,46 @@ impl Size {
     }
 }
 
-/// In a budget's unit. All three are the same for a call that states its output limit.
+/// In a budget's unit. All are the same for a call that states its output limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Estimate {
     pub usual: u64,
     /// Enough on average, where many calls share the risk.
     pub likely: u64,
-    /// As much as the longest reply seen.
-    pub worst: u64,
+    pub longest_seen: u64,
+    /// The longest replies are the rarest, and the last to come back.
+    pub conceivable: u64,
+    /// How much it can use in each second that it stays open.
+    pub pace: u64,
 }
 
 impl Estimate {
     pub fn exactly(amount: u64) -> Self {
-        Self { usual: amount, likely: amount, worst: amount }
+        Self { usual: amount, likely: amount, longest_seen: amount, conceivable: amount, pace: 0 }
     }
 
     pub fn map(self, convert: impl Fn(u64) -> u64) -> Self {
-        Self { usual: convert(self.usual), likely: convert(self.likely), worst: convert(self.worst) }
+        Self {
+            usual: convert(self.usual),
+            likely: convert(self.likely),
+            longest_seen: convert(self.longest_seen),
+            conceivable: convert(self.conceivable),
+            pace: convert(self.pace).saturating_sub(convert(0)),
+        }
+    }
+
+    /// A small budget would allow only one call at a time if it provided for the longest conceivable.
+    pub(crate) fn worst(self, limit: u64) -> u64 {
+        self.longest_seen.max(self.conceivable.min(limit / 50))
     }
 
     /// What to reserve with `left` unspent. Calls in progress then number at most (left / worst)²,
     /// so the last go one at a time. Up to a twentieth of the limit is given up to keep the last
     /// one's overshoot within a hundredth.
     pub(crate) fn reservation(self, left: u64, limit: u64) -> u64 {
-        let cautious = (u128::from(self.worst).pow(2) / u128::from(left.max(1))).min(self.worst.into()) as u64;
-        let least = self.usual.max(self.worst.saturating_sub(limit / 100).min(limit / 20));
+        let worst = self.worst(limit);
+        let cautious = (u128::from(worst).pow(2) / u128::from(left.max(1))).min(worst.into()) as u64;
+        let least = self.usual.max(worst.saturating_sub(limit / 100).min(limit / 20));
         cautious.max(self.likely).min(left).max(if left < least { least } else { self.usual })
     }
 }
@@ -65,6 +84,8 @@ pub struct Habit {
     hidden_input: f64,
     /// The mean and the peak, of calls with no output limit.
     output: Option<(f64, f64)>,
+    /// The most output tokens that it has made in a second.
+    speed: f64,
 }
 
 impl Habit {
@@ -75,18 +96,23 @@ impl Habit {
     pub fn output(&self, size: Size) -> Estimate {
         let for_one = match (size.max_output_tokens, self.output) {
             (Some(stated), _) => Estimate::exactly(stated),
-            (None, None) => Estimate { usual: 1, ..Estimate::exactly(UNKNOWN_OUTPUT as u64) },
-            (None, Some((mean, peak))) => {
-                Estimate { usual: mean as u64, likely: (2.0 * mean) as u64, worst: peak.max(2.0 * mean) as u64 }
-            }
+            (None, None) => Estimate { usual: 1, conceivable: LONG_OUTPUT, ..Estimate::exactly(UNKNOWN_OUTPUT as u64) },
+            (None, Some((mean, peak))) => Estimate {
+                usual: mean as u64,
+                likely: (2.0 * mean) as u64,
+                longest_seen: peak as u64,
+                conceivable: LONG_OUTPUT,
+                pace: self.speed as u64,
+            },
         };
         for_one.map(|tokens| tokens.saturating_mul(size.choices.max(1)))
     }
 
-    pub fn learn(&mut self, size: Size, input: u64, output: u64) {
+    pub fn learn(&mut self, size: Size, input: u64, output: u64, took: Duration) {
         self.hidden_input = (self.hidden_input * 0.99).max(input.saturating_sub(size.input_tokens) as f64);
         if size.max_output_tokens.is_none() {
             let output = (output / size.choices.max(1)) as f64;
+            self.speed = (self.speed * 0.9999).max(output / took.as_secs_f64().max(0.1));
             let (mean, peak) = self.output.unwrap_or((output, UNKNOWN_OUTPUT));
             self.output = Some((mean + (output - mean) / 32.0, (peak * 0.9999).max(output)));
         }
@@ -99,7 +125,7 @@ mod tests {
 
     #[test]
     fn caution_grows_toward_the_end_but_a_small_budget_can_still_be_used() {
-        let estimate = Estimate { usual: 100, likely: 200, worst: 20_000 };
+        let estimate = Estimate { usual: 100, likely: 200, longest_seen: 5_000, conceivable: 20_000, pace: 0 };
         let reservations = [1_000_000, 100_000, 15_000, 9_000].map(|left| estimate.reservation(left, 1_000_000));
         assert_eq!(reservations, [400, 4_000, 15_000, 10_000]);
         assert_eq!(estimate.reservation(5_000, 5_000), 5_000);

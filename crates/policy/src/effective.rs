@@ -1,5 +1,7 @@
 //! Merges the policies that select a pod into the one that governs it. Order never matters.
 
+mod treatment;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -8,78 +10,15 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::Redactor;
 
+pub use self::treatment::Treatment;
 use crate::keep::is_sampled;
-use crate::manifest::title;
-use crate::problem::suggest;
-use crate::spec::{Percent, Redaction, Retention, Sampling};
+use crate::spec::Sampling;
 use crate::{
-    BUILT_IN_SCHEMAS, Budget, Call, Content, Field, KIND, KeepReason, Labels, Location, Period, PriceList, Problem,
-    RedactionSchema, RedactionSchemaSpec, Risk, Route, Signs, TokenPrices, TracePolicySpec, Unit,
+    Budget, Call, Content, Field, Floor, KeepReason, Location, Policy, PriceList, RedactionSchema, RedactionSchemaSpec,
+    Risk, Route, Signs, TokenPrices, TracePolicySpec, Unit,
 };
 
-const DAY: Duration = Duration::from_secs(86_400);
-const DEFAULT_PERCENT: f64 = 5.0;
 const DEFAULT_HOLD: Duration = Duration::from_secs(15 * 60);
-const DEFAULT_REDACTED: Duration = DAY.saturating_mul(30);
-const DEFAULT_FACTS: Duration = DAY.saturating_mul(400);
-
-/// One checked TracePolicy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
-    pub name: String,
-    /// Empty in a file that names none.
-    pub namespace: String,
-    /// Empty outside a cluster.
-    pub uid: String,
-    pub generation: i64,
-    pub spec: TracePolicySpec,
-}
-
-impl Policy {
-    /// A policy that only names schemas.
-    pub fn redacting(schemas: impl Iterator<Item = String>) -> Self {
-        let redaction = Some(Redaction { schemas: schemas.map(Into::into).collect(), scan_every_call: None });
-        let spec = TracePolicySpec { redaction, ..TracePolicySpec::default() };
-        Self { name: String::new(), namespace: String::new(), uid: String::new(), generation: 1, spec }
-    }
-
-    /// The schemas that it names and that are neither built in nor `known`.
-    pub fn missing_schemas(&self, known: &[&str]) -> Vec<Problem> {
-        let known = BUILT_IN_SCHEMAS.iter().map(|(name, _)| *name).chain(known.iter().copied());
-        let missing = self.schema_names().enumerate().filter(|(_, name)| !known.clone().any(|known| known == *name));
-        let problem = |(index, name)| Problem {
-            manifest: title(KIND, &self.name),
-            field: format!("spec.redaction.schemas[{index}]"),
-            message: format!("no schema is named `{name}`; {}", suggest(name, known.clone())),
-        };
-        missing.map(problem).collect()
-    }
-
-    fn schema_names(&self) -> impl Iterator<Item = &str> {
-        self.spec.redaction.iter().flat_map(|redaction| &redaction.schemas).map(|name| &*name.0)
-    }
-
-    pub fn selects(&self, labels: &Labels) -> bool {
-        self.spec.selector.as_ref().is_none_or(|selector| selector.selects(labels))
-    }
-
-    pub fn is_cluster_wide(&self) -> bool {
-        false
-    }
-
-    /// Whether the call belongs to one of the routes with these names.
-    pub fn routes_to(&self, names: &[String], call: &Call<'_>) -> bool {
-        self.route(call).is_some_and(|route| names.contains(&route.name))
-    }
-
-    fn is_namespace_wide(&self) -> bool {
-        self.spec.selector.as_ref().is_none_or(|selector| selector.is_empty())
-    }
-
-    fn route(&self, call: &Call<'_>) -> Option<&Route> {
-        self.spec.routes.iter().find(|route| route.matcher.matches(call))
-    }
-}
 
 /// All the rules for one pod. With no policy in it, the pod records facts only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,9 +28,9 @@ pub struct EffectivePolicy {
     price_lists: Vec<PriceList>,
     /// Only those that the policies name.
     schemas: Vec<RedactionSchema>,
-    /// Without a schema that a policy names, text cannot be redacted as asked, so none is kept.
+    /// For each policy. Without a schema that it names, text cannot be redacted as asked, so none is kept.
     #[serde(skip_serializing)]
-    lacks_a_schema: bool,
+    lacks_a_schema: Vec<bool>,
     #[serde(skip_serializing)]
     hash: String,
 }
@@ -101,21 +40,6 @@ struct Sources {
     policies: Vec<Policy>,
     price_lists: Vec<PriceList>,
     schemas: Vec<RedactionSchema>,
-}
-
-/// What the policy says about one call.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Treatment {
-    /// The matching routes' names, joined by commas.
-    pub route: Option<String>,
-    pub high_risk: bool,
-    /// Whether its text may be kept at all.
-    pub content: bool,
-    pub percent: f64,
-    pub content_lifetime: Duration,
-    /// Whether a route chose that lifetime, in which case the rest of the turn cannot extend it.
-    pub own_lifetime: bool,
-    pub facts_lifetime: Duration,
 }
 
 impl From<Sources> for EffectivePolicy {
@@ -132,15 +56,17 @@ impl Default for EffectivePolicy {
 
 impl EffectivePolicy {
     pub fn new(mut policies: Vec<Policy>, mut price_lists: Vec<PriceList>, mut schemas: Vec<RedactionSchema>) -> Self {
-        policies.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        // Floors come first, so that theirs are the first places in which a user is looked for.
+        policies
+            .sort_by_cached_key(|policy| (!policy.is_cluster_wide(), policy.namespace.clone(), policy.name.clone()));
         price_lists.sort_by(|a, b| a.name.cmp(&b.name));
         schemas.retain(|schema| policies.iter().flat_map(Policy::schema_names).any(|name| name == schema.name));
         schemas.sort_by(|a, b| a.name.cmp(&b.name));
-        let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec)).collect();
+        let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec, &policy.floor)).collect();
         let redactions: Vec<_> = schemas.iter().map(|schema| (&schema.name, &schema.spec)).collect();
         let digest = blake3::hash(&serde_json::to_vec(&(rules, redactions)).expect("a spec has only string keys"));
         let known: Vec<_> = schemas.iter().map(|schema| &*schema.name).collect();
-        let lacks_a_schema = policies.iter().any(|policy| !policy.missing_schemas(&known).is_empty());
+        let lacks_a_schema = policies.iter().map(|policy| !policy.missing_schemas(&known).is_empty()).collect();
         Self { hash: hex::encode(&digest.as_bytes()[..8]), lacks_a_schema, policies, price_lists, schemas }
     }
 
@@ -200,11 +126,23 @@ impl EffectivePolicy {
     }
 
     pub fn hold(&self) -> Duration {
-        self.narrowest(|policy| policy.spec.sampling.as_ref()?.hold).map_or(DEFAULT_HOLD, |hold| hold.0)
+        let among = |floors_only: bool| {
+            let policies = self.policies.iter().filter(|policy| policy.is_cluster_wide() || !floors_only);
+            narrowest(policies.filter_map(|policy| Some((policy.breadth(), policy.spec.sampling.as_ref()?.hold?.0))))
+        };
+        // A short hold would lose the steps that lead to a floor's high-risk call.
+        let least = self.floors().next().map_or(Duration::ZERO, |_| among(true).unwrap_or(DEFAULT_HOLD));
+        among(false).unwrap_or(DEFAULT_HOLD).max(least)
     }
 
     pub fn requests_stream_usage(&self) -> bool {
-        self.specs().all(|spec| spec.request_stream_usage != Some(false))
+        // A floor's budget must not be left to estimates.
+        let insists = |policy: &Policy| {
+            policy.is_cluster_wide() && policy.spec.request_stream_usage.unwrap_or(!policy.spec.budgets.is_empty())
+        };
+        let floor_decides = self.policies.iter().any(insists);
+        let mut deciding = self.policies.iter().filter(|policy| policy.is_cluster_wide() || !floor_decides);
+        deciding.all(|policy| policy.spec.request_stream_usage != Some(false))
     }
 
     /// Whether a route names this host, which makes the sidecar open TLS to it.
@@ -251,36 +189,6 @@ impl EffectivePolicy {
         self.own_routes().any(|route| route.content == Some(Content::Never) && !route.matcher.tools.is_empty())
     }
 
-    pub fn treatment(&self, call: &Call<'_>) -> Treatment {
-        let matched: Vec<_> = self.policies.iter().map(|policy| (policy, policy.route(call))).collect();
-        let preset = self.preset_routes().find(|route| route.matcher.matches(call));
-        let routes = || matched.iter().filter_map(|(_, route)| *route).chain(preset);
-        // Within a policy the route's value comes before the policy's own.
-        let lifetime = |tier: fn(&Retention) -> Option<Period>| {
-            narrowest(matched.iter().map(|(policy, route)| {
-                let of_route = route.and_then(|route| tier(route.retention.as_ref()?));
-                let of_policy = policy.spec.retention.as_ref().and_then(tier);
-                (*policy, of_route.or(of_policy).map(|period| (period.0, of_route.is_some())))
-            }))
-        };
-        let percent = narrowest(matched.iter().map(|(policy, route)| {
-            let of_route = route.and_then(|route| route.sampling.as_ref()?.percent);
-            (*policy, of_route.or_else(|| policy.spec.sampling.as_ref()?.percent).map(|Percent(percent)| percent))
-        }));
-        let (content_lifetime, own_lifetime) = lifetime(|tiers| tiers.redacted).unwrap_or((DEFAULT_REDACTED, false));
-        Treatment {
-            route: routes().map(|route| route.name.clone()).reduce(|names, name| names + "," + &name),
-            high_risk: routes().any(|route| route.risk == Some(Risk::High)),
-            content: !self.policies.is_empty()
-                && !self.lacks_a_schema
-                && routes().all(|route| route.content != Some(Content::Never)),
-            percent: percent.unwrap_or(DEFAULT_PERCENT),
-            content_lifetime,
-            own_lifetime,
-            facts_lifetime: lifetime(|tiers| tiers.facts).map_or(DEFAULT_FACTS, |(lifetime, _)| lifetime),
-        }
-    }
-
     /// The strongest reason that one step gives to keep its turn.
     pub fn verdict(&self, treatment: &Treatment, trace_id: &[u8; 16], signs: &Signs<'_>) -> Option<KeepReason> {
         if self.policies.is_empty() {
@@ -324,16 +232,15 @@ impl EffectivePolicy {
     }
 
     fn preset_routes(&self) -> impl Iterator<Item = &Route> {
-        self.specs().flat_map(|spec| &spec.high_risk).flat_map(|preset| -> &[Route] { preset.routes() })
+        self.policies.iter().flat_map(Policy::preset_routes)
     }
 
-    fn narrowest<T: PartialOrd>(&self, setting: impl Fn(&Policy) -> Option<T>) -> Option<T> {
-        narrowest(self.policies.iter().map(|policy| (policy, setting(policy))))
+    fn floors(&self) -> impl Iterator<Item = &Floor> + Clone {
+        self.policies.iter().filter_map(|policy| policy.floor.as_ref())
     }
 }
 
-/// A policy with a selector beats one for the whole namespace; among equals the smaller value wins.
-fn narrowest<'a, T: PartialOrd>(settings: impl Iterator<Item = (&'a Policy, Option<T>)>) -> Option<T> {
-    let ranked = settings.filter_map(|(policy, value)| Some((policy.is_namespace_wide(), value?)));
+/// The value of the lowest rank; among equals, the smaller.
+fn narrowest<R: PartialOrd, T: PartialOrd>(ranked: impl Iterator<Item = (R, T)>) -> Option<T> {
     ranked.reduce(|best, next| if next < best { next } else { best }).map(|(_, value)| value)
 }

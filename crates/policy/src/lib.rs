@@ -1,13 +1,15 @@
-//! TracePolicy, RedactionSchema and PriceList: their types, how a manifest is checked, and how several policies merge into the one
-//! that governs a pod. No I/O.
+//! Our kinds of manifest: their types, how one is checked, and how several policies merge into the
+//! one that governs a pod. No I/O.
 
 mod budget;
 mod context;
 mod duration;
 mod effective;
+mod floor;
 mod glob;
 mod keep;
 mod manifest;
+mod policy;
 mod preset;
 mod prices;
 mod problem;
@@ -21,16 +23,18 @@ mod status;
 pub use budget::{Action, Budget, Interval, Per, RateLimit, Unit, WhenUnavailable, Window};
 pub use context::{Field, Location};
 pub use duration::Period;
-pub use effective::{EffectivePolicy, Policy, Treatment};
+pub use effective::{EffectivePolicy, Treatment};
+pub use floor::Floor;
 pub use keep::{KeepReason, Signs};
 pub use manifest::{
-    API_VERSION, ClusterWide, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, SCHEMA_KIND, VERSION,
-    check_manifest, check_policy, missing_schemas, read_manifests, schema_of,
+    API_VERSION, CLUSTER_KIND, ClusterWide, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, SCHEMA_KIND,
+    VERSION, check_manifest, check_policy, cluster_policy_schema, missing_schemas, read_manifests, schema_of,
 };
+pub use policy::Policy;
 pub use prices::{PriceList, PriceListSpec, TokenPrices};
 pub use problem::{Problem, Problems};
 pub use redaction::{BUILT_IN_SCHEMAS, RedactionSchema, RedactionSchemaSpec};
 pub use route::{Call, Content, Risk, Route};
 pub use selector::{Labels, Selector};
 pub use spec::TracePolicySpec;
-pub use status::{Condition, TracePolicyStatus};
+pub use status::{BudgetStatus, Condition, TracePolicyStatus};

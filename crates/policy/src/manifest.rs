@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    EffectivePolicy, Policy, PriceList, PriceListSpec, Problem, Problems, RedactionSchema, RedactionSchemaSpec,
+    EffectivePolicy, Floor, Policy, PriceList, PriceListSpec, Problem, Problems, RedactionSchema, RedactionSchemaSpec,
     TracePolicySpec, shape,
 };
 
@@ -20,6 +20,7 @@ pub const GROUP: &str = "tracekeep.dev";
 pub const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "tracekeep.dev/v1alpha1";
 pub const KIND: &str = "TracePolicy";
+pub const CLUSTER_KIND: &str = "ClusterTracePolicy";
 pub const PRICE_LIST_KIND: &str = "PriceList";
 pub const SCHEMA_KIND: &str = "RedactionSchema";
 /// Several times what the API server accepts for one object.
@@ -47,7 +48,7 @@ impl Manifest {
     /// Such as `TracePolicy "checkout"`.
     pub fn title(&self) -> String {
         match self {
-            Self::Policy(policy) => title(KIND, &policy.name),
+            Self::Policy(policy) => policy.title(),
             Self::Prices(list) => title(PRICE_LIST_KIND, &list.name),
             Self::Schema(schema) => title(SCHEMA_KIND, &schema.name),
         }
@@ -96,13 +97,22 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     settings.with_transform(structural).into_generator().into_root_schema_for::<T>().to_value()
 }
 
+/// That of a TracePolicy's spec, with a floor's fields added.
+pub fn cluster_policy_schema() -> Value {
+    let (mut schema, mut shared) = (schema_of::<Floor>(), schema_of::<TracePolicySpec>());
+    if let (Some(own), Some(shared)) = (schema["properties"].as_object_mut(), shared["properties"].as_object_mut()) {
+        own.append(shared);
+    }
+    schema
+}
+
 fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
     json!({
         "type": "object",
         "required": ([&["apiVersion", "kind", "metadata"], required].concat()),
         "properties": {
             "apiVersion": {"type": "string", "enum": [API_VERSION]},
-            "kind": {"type": "string", "enum": [KIND, PRICE_LIST_KIND, SCHEMA_KIND]},
+            "kind": {"type": "string", "enum": [KIND, CLUSTER_KIND, PRICE_LIST_KIND, SCHEMA_KIND]},
             "metadata": {"type": "object", "required": ["name"]},
             "spec": spec,
             "status": {},
@@ -111,6 +121,7 @@ fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
 }
 
 static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<TracePolicySpec>(), &[]));
+static CLUSTER_POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&cluster_policy_schema(), &[]));
 static PRICE_LIST_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<PriceListSpec>(), &["spec"]));
 static REDACTION_SCHEMA: LazyLock<Value> =
     LazyLock::new(|| manifest_schema(&schema_of::<RedactionSchemaSpec>(), &["spec"]));
@@ -159,8 +170,7 @@ pub fn missing_schemas(manifests: &[Manifest]) -> Vec<Problem> {
 
 /// Checks one manifest, and leaves it in the standard form that the CRD's schema expects.
 pub fn check_manifest(document: &mut Value) -> Result<Manifest, Problems> {
-    let kind = document.get("kind").or(document.get("Kind")).and_then(Value::as_str).unwrap_or_default();
-    match kind.to_lowercase() {
+    match kind_of(document) {
         kind if kind.contains("price") => {
             check(document, PRICE_LIST_KIND, &PRICE_LIST_SCHEMA, price_faults).map(Manifest::Prices)
         }
@@ -169,10 +179,22 @@ pub fn check_manifest(document: &mut Value) -> Result<Manifest, Problems> {
     }
 }
 
+fn kind_of(document: &Value) -> String {
+    document.get("kind").or(document.get("Kind")).and_then(Value::as_str).unwrap_or_default().to_lowercase()
+}
+
+/// A TracePolicy or a ClusterTracePolicy.
 pub fn check_policy(document: &mut Value) -> Result<Policy, Problems> {
-    let ClusterWide { name, uid, generation, spec } = check(document, KIND, &POLICY_SCHEMA, policy_faults)?;
-    let namespace = document["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
-    Ok(Policy { name, namespace, uid, generation, spec })
+    if !kind_of(document).contains("cluster") {
+        let ClusterWide { name, uid, generation, spec } =
+            check(document, KIND, &POLICY_SCHEMA, |spec| policy_faults(spec, false))?;
+        let namespace = document["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+        return Ok(Policy { name, namespace, uid, generation, spec, floor: None });
+    }
+    let ClusterWide { name, uid, generation, spec } =
+        check(document, CLUSTER_KIND, &CLUSTER_POLICY_SCHEMA, |spec| policy_faults(spec, true))?;
+    let floor = check(document, CLUSTER_KIND, &CLUSTER_POLICY_SCHEMA, Floor::faults)?.spec;
+    Ok(Policy { name, namespace: String::new(), uid, generation, spec, floor: Some(floor) })
 }
 
 fn check_schema(document: &mut Value) -> Result<RedactionSchema, Problems> {
@@ -189,7 +211,7 @@ fn check<T: DeserializeOwned + Default>(
     document: &mut Value,
     kind: &str,
     schema: &Value,
-    faults: fn(&T) -> Vec<Problem>,
+    faults: impl Fn(&T) -> Vec<Problem>,
 ) -> Result<ClusterWide<T>, Problems> {
     let mut problems = Vec::new();
     shape::tidy(document, schema, "", &mut problems);
@@ -226,7 +248,7 @@ fn is_object_name(name: &str) -> bool {
 
 fn read_spec<T: DeserializeOwned + Default>(
     document: &Value,
-    faults: fn(&T) -> Vec<Problem>,
+    faults: impl Fn(&T) -> Vec<Problem>,
 ) -> Result<T, Vec<Problem>> {
     let spec = document.get("spec").map(serde_path_to_error::deserialize).transpose().map_err(|error| {
         let message = error.inner().to_string();
@@ -242,8 +264,8 @@ fn price_faults(spec: &PriceListSpec) -> Vec<Problem> {
     faults.map(|(index, (field, fix))| Problem::at(format!("spec.prices[{index}].{field}"), fix)).collect()
 }
 
-fn policy_faults(spec: &TracePolicySpec) -> Vec<Problem> {
-    let mut problems = crate::budget::faults(spec, false);
+fn policy_faults(spec: &TracePolicySpec, cluster_wide: bool) -> Vec<Problem> {
+    let mut problems = crate::budget::faults(spec, cluster_wide);
     let mut names = HashSet::new();
     for (index, route) in spec.routes.iter().enumerate() {
         if !names.insert(&route.name) {
@@ -255,10 +277,7 @@ fn policy_faults(spec: &TracePolicySpec) -> Vec<Problem> {
             problems.push(Problem::at(format!("spec.routes[{index}].match"), fix));
         }
     }
-    for (index, requirement) in spec.selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
-        let field = format!("spec.selector.matchExpressions[{index}].values");
-        problems.extend(requirement.fault().map(|fault| Problem::at(field, fault)));
-    }
+    problems.extend(spec.selector.iter().flat_map(|selector| selector.faults("spec.selector")));
     if spec.sampling.iter().filter_map(|sampling| sampling.repeated_tool_calls).any(|count| !(2..=64).contains(&count))
     {
         problems.push(Problem::at("spec.sampling.repeatedToolCalls", "write a number from 2 to 64"));

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Problem;
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,6 +47,11 @@ impl Selector {
             && self.match_expressions.iter().all(|requirement| requirement.holds(labels.get(&requirement.key)))
     }
 
+    pub(crate) fn faults(&self, path: &str) -> impl Iterator<Item = Problem> {
+        let faults = self.match_expressions.iter().enumerate().filter_map(|(at, it)| Some((at, it.fault()?)));
+        faults.map(move |(at, fault)| Problem::at(format!("{path}.matchExpressions[{at}].values"), fault))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
@@ -61,7 +68,7 @@ impl Requirement {
         }
     }
 
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    fn fault(&self) -> Option<&'static str> {
         match (self.operator, self.values.is_empty()) {
             (Operator::In | Operator::NotIn, true) => Some("In and NotIn need values; list some, or use Exists"),
             (Operator::Exists | Operator::DoesNotExist, false) => {

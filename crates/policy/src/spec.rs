@@ -112,6 +112,12 @@ pub struct Retention {
     pub facts: Option<Period>,
 }
 
+pub(crate) type Tier = fn(&Retention) -> Option<Period>;
+
+impl Retention {
+    pub(crate) const TIERS: [(&str, Tier); 2] = [("redacted", |tiers| tiers.redacted), ("facts", |tiers| tiers.facts)];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Percent(#[schemars(range(min = 0, max = 100))] pub f64);

@@ -81,6 +81,8 @@ pub struct Report {
     pub firm: u64,
     /// `working` here is on top of `firm`.
     pub wanted: Allowance,
+    /// What its next call is likely to reserve, if one is due within a second or so.
+    pub next_call: u64,
     pub waiting: Option<Waiting>,
     /// Whether it has found a call too much for this limit.
     pub exceeded: bool,

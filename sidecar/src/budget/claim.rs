@@ -1,7 +1,7 @@
 //! An admitted call's reservations, until its usage is known.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tracekeep_budget::{Ask, Hold, Shortage, Size};
 use tracekeep_genai::{Billed, Spent};
@@ -37,9 +37,9 @@ impl Claim {
         self.gate.with(|state| self.holds.iter_mut().for_each(|(_, hold)| state.book.close(hold)));
     }
 
-    pub(crate) fn settle(mut self, billed: Billed, spent: Option<&Spent>) {
+    pub(crate) fn settle(mut self, billed: Billed, spent: Option<&Spent>, took: Duration) {
         if let (Some(model), Some(spent), Billed::AsCounted) = (&self.model, spent, billed) {
-            self.gate.with(|state| state.models.learn(model, self.size, spent));
+            self.gate.with(|state| state.models.learn(model, self.size, spent, took));
         }
         self.charge(billed, spent);
     }

@@ -1,7 +1,7 @@
 //! What the gate knows of each model: its prices, and how much its calls use.
 
 use std::num::NonZeroUsize;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
 use tracekeep_budget::{Estimate, Habit, Size};
@@ -102,9 +102,9 @@ impl Models {
         (prices.of(1, 1) > 0.0).then(|| habit.output(size).map(cost))
     }
 
-    pub(super) fn learn(&mut self, key: &ModelKey, size: Size, Spent { usage, cost }: &Spent) {
+    pub(super) fn learn(&mut self, key: &ModelKey, size: Size, Spent { usage, cost }: &Spent, took: Duration) {
         let (model, input, output) = (self.get(key), usage.input.unwrap_or(0), usage.output.unwrap_or(0));
-        model.habit.learn(size, input, output);
+        model.habit.learn(size, input, output, took);
         if let Some((prices, cost)) = model.prices.filter(|prices| prices.of(input, output) > 0.0).zip(cost.as_ref()) {
             // The next call may well miss the cache that made this one cheap.
             let least = if prices == UNPRICED { 0.0 } else { 1.0 };

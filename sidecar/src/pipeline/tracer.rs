@@ -239,7 +239,10 @@ impl<S: Sink> Tracer<S> {
         let record = call.record(&answer);
         let spent = record
             .spent(&|model| own_rates(&call.rules.policy, model, (&call.head.host, call.head.port), call.started));
-        call.claim.take().into_iter().for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref()));
+        call.claim
+            .take()
+            .into_iter()
+            .for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref(), answer.took));
         let (outcome, name, pending) = (record.outcome(), record.span_name(), record.is_pending());
         record.describe(&mut attributes);
         spent.as_ref().inspect(|spent| spent.describe(&mut attributes));

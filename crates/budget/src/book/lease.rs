@@ -9,6 +9,7 @@ use super::{Shortage, since};
 
 /// How long the ledger's word on what others cannot spare is taken without asking again.
 const FRESH: Duration = Duration::from_secs(1);
+const SEVERAL_CALLS: u32 = 3;
 
 /// How the ledger stands to the sidecar.
 #[derive(Clone, Copy, Debug)]
@@ -130,9 +131,10 @@ impl Lease {
         let fresh = self.heard.filter(|(_, at, _)| since(*at, now) < FRESH);
         let is_hopeless = |(grant, ..): (Grant, _, _)| {
             let ahead = if wait == Wait::Beginning { self.queued } else { 0 };
-            self.calls > 0
-                && self.reserved.saturating_add(ahead).saturating_add(needed)
-                    > left.saturating_sub(grant.firm_of_others)
+            let obtainable = left.saturating_sub(grant.firm_of_others);
+            // Where busy pods are sharing out the last of it, what one gained by waiting another would lose.
+            let is_last_round = self.calls >= SEVERAL_CALLS && obtainable < grant.firm_of_others.saturating_mul(2);
+            is_last_round || (self.calls > 0 && self.reserved.saturating_add(ahead).saturating_add(needed) > obtainable)
         };
         match () {
             () if needed <= self.slack() => Fit::Fits,

@@ -186,6 +186,9 @@ impl Line {
     }
 
     pub(super) fn report(&mut self, id: u64, horizon: Duration, now: SystemTime, reports: &mut Vec<Report>) {
+        let is_active =
+            since(self.last_asked, now).as_secs_f64() < BURST && self.pace.calls >= CALLS_BEFORE_LEASING_AHEAD;
+        let next_call = if is_active { self.pace.call_size.saturating_add(self.pace.call_size / 4) } else { 0 };
         for at in 0..self.leases.len() {
             if self.is_private || !self.has_news(&self.leases[at], horizon, now) {
                 continue;
@@ -202,6 +205,7 @@ impl Line {
                 reserved: if leases { lease.reserved } else { 0 },
                 firm: if leases { lease.firm() } else { 0 },
                 wanted,
+                next_call,
                 waiting: lease.waiting.take(),
                 exceeded: lease.exceeded,
             });

@@ -16,6 +16,7 @@ impl Book {
         if now.duration_since(self.reviewed).map_or(true, |age| age >= REVIEW_INTERVAL) {
             self.review(now);
         }
+        self.grow_reservations(now);
         let mut reports = Vec::new();
         let mut due = std::mem::take(&mut self.awaited).into_iter().chain(std::mem::take(&mut self.changed));
         let mut done = std::collections::HashSet::new();

@@ -53,7 +53,9 @@ fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
     let legacy_call = legacy.map(|function| {
         Part::call(function.get("name").str(), function.get("name").str(), function.get("arguments").to_value())
     });
-    reasoning.into_iter().chain(content).chain(spoken).chain(legacy_call).map(|part| (0, part)).chain(calls)
+    // Joined to the content, a refusal could run into an identifier at its end and hide it.
+    let spoken = spoken.map(|part| (1, part));
+    reasoning.into_iter().chain(content).chain(legacy_call).map(|part| (0, part)).chain(spoken).chain(calls)
 }
 
 pub(super) fn tool_call(call: Json<'_>) -> Part {

@@ -1,6 +1,8 @@
 //! Books and a ledger, with a made-up clock and a network that loses things.
 #![cfg(test)]
 
+mod load;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -1,0 +1,95 @@
+//! What the policies together say about one call.
+
+use std::time::Duration;
+
+use super::{EffectivePolicy, narrowest};
+use crate::floor::{Bounds, within};
+use crate::spec::Tier;
+use crate::{Call, Content, Policy, Risk, Route};
+
+const DAY: Duration = Duration::from_secs(86_400);
+const DEFAULT_PERCENT: f64 = 5.0;
+const DEFAULT_REDACTED: Duration = DAY.saturating_mul(30);
+const DEFAULT_FACTS: Duration = DAY.saturating_mul(400);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Treatment {
+    /// The matching routes' names, joined by commas.
+    pub route: Option<String>,
+    pub high_risk: bool,
+    /// Whether its text may be kept at all.
+    pub content: bool,
+    pub percent: f64,
+    pub content_lifetime: Duration,
+    /// Whether a route chose that lifetime, in which case the rest of the turn cannot extend it.
+    pub own_lifetime: bool,
+    pub facts_lifetime: Duration,
+}
+
+/// One policy, and what of it matches the call.
+struct Matched<'a> {
+    policy: &'a Policy,
+    route: Option<&'a Route>,
+    preset: Option<&'a Route>,
+}
+
+impl Matched<'_> {
+    fn is_high_risk(&self) -> bool {
+        self.preset.is_some() || self.route.is_some_and(|route| route.risk == Some(Risk::High))
+    }
+}
+
+/// The value that wins, and whether a route gave it. Within a policy the route's comes before the
+/// policy's own, and a floor's route before any other policy.
+fn setting<T: PartialOrd>(
+    matched: &[Matched<'_>],
+    of_route: impl Fn(&Route) -> Option<T>,
+    of_policy: impl Fn(&Policy) -> Option<T>,
+) -> Option<(T, bool)> {
+    let ranked = matched.iter().filter_map(|Matched { policy, route, .. }| {
+        let (value, by_route) =
+            route.and_then(&of_route).map(|it| (it, true)).or_else(|| Some((of_policy(policy)?, false)))?;
+        Some(((!(by_route && policy.is_cluster_wide()), policy.breadth()), (value, by_route)))
+    });
+    narrowest(ranked)
+}
+
+impl EffectivePolicy {
+    pub fn treatment(&self, call: &Call<'_>) -> Treatment {
+        let matching = |policy| {
+            let preset = Policy::preset_routes(policy).find(|route| route.matcher.matches(call));
+            Matched { policy, route: policy.route(call), preset }
+        };
+        let matched: Vec<_> = self.policies.iter().map(matching).collect();
+        let routes = matched.iter().filter_map(|it| it.route).chain(matched.iter().find_map(|it| it.preset));
+        let lifetime = |tier: Tier, default| {
+            let set = setting(
+                &matched,
+                |route| tier(route.retention.as_ref()?),
+                |policy| tier(policy.spec.retention.as_ref()?),
+            );
+            let (lifetime, by_route) = set.map_or((default, false), |(period, by_route)| (period.0, by_route));
+            (within(self.floors(), lifetime, |bounds| bounds.lifetime(tier)), by_route)
+        };
+        let percent = setting(
+            &matched,
+            |route| Some(route.sampling.as_ref()?.percent?.0),
+            |policy| Some(policy.spec.sampling.as_ref()?.percent?.0),
+        );
+        let floor_insists = matched.iter().any(|it| it.policy.is_cluster_wide() && it.is_high_risk());
+        let withholds = |(Matched { policy, route, .. }, lacks_a_schema): (&Matched<'_>, &bool)| {
+            let would = *lacks_a_schema || route.is_some_and(|route| route.content == Some(Content::Never));
+            would && (policy.is_cluster_wide() || !floor_insists)
+        };
+        let (content_lifetime, own_lifetime) = lifetime(|tiers| tiers.redacted, DEFAULT_REDACTED);
+        Treatment {
+            route: routes.map(|route| route.name.clone()).reduce(|names, name| names + "," + &name),
+            high_risk: matched.iter().any(Matched::is_high_risk),
+            content: !matched.is_empty() && !matched.iter().zip(&self.lacks_a_schema).any(withholds),
+            percent: within(self.floors(), percent.map_or(DEFAULT_PERCENT, |(percent, _)| percent), Bounds::percent),
+            content_lifetime,
+            own_lifetime,
+            facts_lifetime: lifetime(|tiers| tiers.facts, DEFAULT_FACTS).0,
+        }
+    }
+}

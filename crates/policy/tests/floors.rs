@@ -1,0 +1,154 @@
+//! What a namespace can and cannot do under a ClusterTracePolicy.
+#![cfg(test)]
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tracekeep_policy::{
+    API_VERSION, CLUSTER_KIND, Call, EffectivePolicy, KIND, KeepReason, Policy, Problems, Signs, check_policy,
+};
+
+const DAY: Duration = Duration::from_secs(86_400);
+const TOOLS: [&str; 4] = ["refund", "search", "send_email", "*"];
+
+fn check(kind: &str, name: usize, spec: &Value) -> Result<Policy, Problems> {
+    check_policy(
+        &mut json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": format!("p{name}")}, "spec": spec}),
+    )
+}
+
+fn effective(policies: &[Policy]) -> EffectivePolicy {
+    EffectivePolicy::new(policies.to_vec(), Vec::new(), Vec::new())
+}
+
+fn maybe(random: &mut Rng, value: impl FnOnce(&mut Rng) -> Value) -> Value {
+    if random.bool() { value(random) } else { Value::Null }
+}
+
+fn one_of(random: &mut Rng, choices: &[&str]) -> Value {
+    maybe(random, |random| json!(random.choice(choices)))
+}
+
+fn retention(random: &mut Rng, days: &[&str]) -> Value {
+    json!({"redacted": one_of(random, days), "facts": one_of(random, days)})
+}
+
+fn any_policy(random: &mut Rng, kind: &str, name: usize) -> Policy {
+    let (days, percents) = (["1d", "20d", "90d", "999d"], ["0", "3", "50", "100"]);
+    let route = |random: &mut Rng, name: &str| {
+        json!({
+            "name": name, "match": {"tools": random.choice(TOOLS)}, "risk": one_of(random, &["High"]),
+            "content": one_of(random, &["Never", "Sampled"]), "retention": retention(random, &days),
+            "sampling": {"percent": one_of(random, &percents)},
+        })
+    };
+    let mut spec = json!({
+        "selector": maybe(random, |_| json!({"matchLabels": {"app": "a"}})),
+        "routes": [route(random, "a"), route(random, "b")],
+        "highRisk": one_of(random, &["Messages"]),
+        "retention": retention(random, &days),
+        "requestStreamUsage": one_of(random, &["true", "false"]),
+        "redaction": {"schemas": one_of(random, &["pci", "gdpr", "gdpr", "missing"])},
+        "sampling": {"percent": one_of(random, &percents), "hold": one_of(random, &["1s", "1h"]), "ignore": one_of(random, &["error"])},
+    });
+    if kind == CLUSTER_KIND {
+        spec["minimum"] =
+            json!({"samplingPercent": one_of(random, &["1", "4"]), "retention": retention(random, &["7d", "30d"])});
+        spec["maximum"] =
+            json!({"samplingPercent": one_of(random, &["10", "60"]), "retention": retention(random, &["60d", "500d"])});
+    }
+    check(kind, name, &spec).unwrap()
+}
+
+#[test]
+fn order_never_matters_and_no_namespace_loosens_a_floor() {
+    for seed in 0..300 {
+        let random = &mut Rng::with_seed(seed);
+        let floors: Vec<_> = (0..random.usize(1..3)).map(|name| any_policy(random, CLUSTER_KIND, name)).collect();
+        let mut all = floors.clone();
+        all.extend((0..random.usize(1..4)).map(|name| any_policy(random, KIND, name)));
+        let (alone, together) = (effective(&floors), effective(&all));
+        random.shuffle(&mut all);
+        assert_eq!(effective(&all), together, "seed {seed}");
+        assert!(
+            together.hold() >= alone.hold() && (together.heeds(KeepReason::Error) || !alone.heeds(KeepReason::Error))
+        );
+
+        for tool in TOOLS {
+            let call = Call { tool: Some(tool), ..Call::default() };
+            let (floor, merged) = (alone.treatment(&call), together.treatment(&call));
+            assert!(floor.content || !merged.content, "seed {seed}: text that the floor withholds");
+            assert!(!floor.high_risk || (merged.high_risk && merged.content == floor.content), "seed {seed}");
+            assert!(!floor.own_lifetime || merged.content_lifetime == floor.content_lifetime, "seed {seed}");
+            let failed = Signs { shortfall: Some(KeepReason::Error), ..Signs::default() };
+            let verdicts =
+                [(&alone, &floor), (&together, &merged)].map(|(policy, it)| policy.verdict(it, &[255; 16], &failed));
+            assert!(verdicts[1] >= verdicts[0].filter(|reason| *reason > KeepReason::Sampled), "seed {seed}");
+            for bounds in floors.iter().map(|floor| json!(floor.floor)) {
+                let days = |side: &str, tier: &str| {
+                    bounds[side]["retention"][tier]
+                        .as_str()
+                        .map(|days| DAY * days.trim_end_matches('d').parse().unwrap())
+                };
+                for (tier, lifetime) in [("redacted", merged.content_lifetime), ("facts", merged.facts_lifetime)] {
+                    assert!(
+                        days("minimum", tier) <= Some(lifetime)
+                            && days("maximum", tier).is_none_or(|most| lifetime <= most)
+                    );
+                }
+                let percent = |side: &str| bounds[side]["samplingPercent"].as_f64();
+                assert!(
+                    percent("minimum") <= Some(merged.percent)
+                        && percent("maximum").is_none_or(|most| merged.percent <= most)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_namespace_chooses_within_the_bounds_and_cannot_leave_a_floors_budget_to_estimates() {
+    let budget = json!({"name": "b", "limit": {"usd": 1}, "window": "Day", "acrossClusters": true});
+    let floor = json!({"sampling": {"percent": 5}, "maximum": {"samplingPercent": 10}, "budgets": [budget]});
+    let floor = check(CLUSTER_KIND, 0, &floor).unwrap();
+    for (asked, given) in [(1, 1.0), (50, 10.0)] {
+        let own = check(KIND, 0, &json!({"sampling": {"percent": asked}, "requestStreamUsage": false})).unwrap();
+        let merged = effective(&[floor.clone(), own]);
+        assert!(merged.treatment(&Call::default()).percent == given && merged.requests_stream_usage());
+    }
+}
+
+#[test]
+fn faults_in_floors_and_budgets_are_named() {
+    let budget = |more: Value| {
+        let mut budget = json!({"name": "b", "limit": {"usd": 1}, "window": "Day"});
+        budget.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        json!({"budgets": [budget]})
+    };
+    for (kind, spec, fault) in [
+        (
+            CLUSTER_KIND,
+            json!({"minimum": {"samplingPercent": 9}, "maximum": {"samplingPercent": 1}}),
+            "above the maximum",
+        ),
+        (KIND, json!({"maximum": {}}), "spec.maximum: unknown field"),
+        (KIND, budget(json!({"acrossClusters": true})), "only a ClusterTracePolicy"),
+        (KIND, budget(json!({"limit": {"usd": 1, "calls": 2}})), "budgets[0].limit: give one of"),
+        (KIND, budget(json!({"limit": {"usd": "1,5"}})), "`1,5` is not a number"),
+        (KIND, budget(json!({"routes": ["pay"]})), "no route is named `pay`"),
+        (KIND, budget(json!({"timeZone": "Beijing"})), "`Beijing` is no time zone"),
+        (KIND, budget(json!({"window": "Week"})), "use one of: Minute, Hour"),
+        (
+            KIND,
+            json!({"rateLimits": {"name": "r", "calls": 1, "every": "1s", "per": "Workload"}}),
+            "counted in each pod",
+        ),
+    ] {
+        let said = check(kind, 0, &spec).unwrap_err().to_string();
+        assert!(said.contains(fault), "{said}");
+    }
+    let typed =
+        check(KIND, 0, &budget(json!({"limit": {"USD": "$1,200.50"}, "window": "day", "per": "user"}))).unwrap();
+    assert_eq!(typed.spec.budgets[0].limit.amount(), 1_200_500_000_000);
+}
