@@ -1,4 +1,4 @@
-# `make demo` and `make test` set up all that they need, given Rust, Python 3 and Node.
+# `make demo` sets up all that it needs, given Rust, Python 3 and Node. `make test` also needs PostgreSQL, and micromamba or SeaweedFS.
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(TARGET)/venv
@@ -10,9 +10,9 @@ LOAD_IMAGE ?= kind load image-archive
 # For `make e2e`: put before the test binary, where only some wrapper can reach the cluster.
 E2E_WRAPPER ?= env
 
-export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH)
+export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH):$(TARGET)/seaweedfs/bin
 
-.PHONY: build demo test e2e release bench fleet lint crds engine
+.PHONY: build demo test e2e release bench fleet lint crds engine seaweedfs
 
 # Always the whole workspace, so that every target shares one build of the dependencies.
 build:
@@ -25,7 +25,7 @@ demo: engine $(VENV)/examples.installed
 	@rm -rf $(DEMO_DIR)
 	@examples/demo.sh $(DEMO_DIR)
 
-test: engine $(VENV)/tests.installed tests/node_modules
+test: engine seaweedfs $(VENV)/tests.installed tests/node_modules
 	cargo test --workspace --locked $(ARGS)
 
 e2e: engine $(VENV)/examples.installed
@@ -58,6 +58,10 @@ $(VENV)/%.installed: %/requirements.txt examples/requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
+
+# The S3 server that the store is tested on.
+seaweedfs:
+	@hash weed 2>/dev/null || micromamba create --yes --quiet --prefix $(TARGET)/seaweedfs --channel conda-forge seaweedfs
 
 tests/node_modules: tests/package.json tests/package-lock.json
 	cd tests && npm ci --no-audit --no-fund --loglevel=error

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use tracekeep_protocol::budget::{self, Standing, StandingFilter};
 
-use crate::client::Source;
-use crate::read::print;
+use crate::client::Store;
+use crate::options::Output;
 use crate::render;
 
 #[derive(clap::Args)]
@@ -15,18 +15,11 @@ pub(crate) struct Args {
     /// Of a budget that is split, how many of the users, models or workloads that have spent most
     #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=i64::from(budget::MAX_TOP)))]
     top: u32,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    source: Source,
 }
 
-pub(crate) async fn run(Args { namespace, top, json, source }: Args) -> Result<()> {
-    let filter = StandingFilter { namespace, top: Some(top) };
-    let request = |client: &reqwest::Client, url: &str| client.get(format!("{url}{}", budget::PATH)).query(&filter);
-    let standings: Vec<Standing> = source.request(request, async |response| Ok(response.json().await?)).await?;
-    print(json, &standings, || table(&standings))
+pub(crate) async fn run(Args { namespace, top }: Args, store: &Store, output: Output) -> Result<()> {
+    let standings: Vec<Standing> = store.get(budget::PATH, &StandingFilter { namespace, top: Some(top) }).await?;
+    output.print(&standings, || table(&standings))
 }
 
 fn table(standings: &[Standing]) -> String {

@@ -1,10 +1,12 @@
-//! Requests to a store's read API.
+//! Requests to a store's API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_service::{files, tls};
@@ -14,28 +16,36 @@ use crate::local_store::with_store;
 
 const CONNECT_ATTEMPTS: usize = 20;
 
-/// Which store to read.
+/// Which store to use.
 #[derive(clap::Args)]
+#[command(next_help_heading = "The store")]
 pub(crate) struct Source {
     /// The folder that `tracekeep run` wrote to
-    #[arg(long, value_name = "DIR", env = "TRACEKEEP_DATA_DIR", default_value = ".tracekeep")]
+    #[arg(long, value_name = "DIR", env = "TRACEKEEP_DATA_DIR", default_value = ".tracekeep", global = true)]
     data_dir: PathBuf,
-    /// Read the store that this JSON file describes instead: {"url", "ca", "token"}
-    #[arg(long, value_name = "FILE", env = "TRACEKEEP_STORE")]
+    /// Use the store that this JSON file describes instead: {"url", "ca", "token"}
+    #[arg(long, value_name = "FILE", env = "TRACEKEEP_STORE", global = true)]
     store: Option<PathBuf>,
+    /// Use this token instead of the file's or the folder's
+    #[arg(long, value_name = "SECRET", env = "TRACEKEEP_TOKEN", hide_env_values = true, global = true)]
+    token: Option<String>,
+}
+
+pub(crate) struct Store {
+    /// A local store's address changes when the process that runs it ends.
+    access: watch::Receiver<Option<StoreAccess>>,
+    token: Option<String>,
+}
+
+pub(crate) fn read_access(path: &Path) -> Result<StoreAccess> {
+    serde_json::from_str(&files::read(path)?).with_context(|| format!("{} does not describe a store", path.display()))
 }
 
 impl Source {
-    /// Sends the request that `build` makes from a client and the store's URL, and lets `read` have the answer.
-    pub(crate) async fn request<T>(
-        &self,
-        build: impl Fn(&Client, &str) -> RequestBuilder,
-        read: impl AsyncFnOnce(Response) -> Result<T>,
-    ) -> Result<T> {
+    pub(crate) async fn with<T>(&self, work: impl AsyncFnOnce(&Store) -> Result<T>) -> Result<T> {
+        let token = self.token.as_deref().map(|token| token.trim().to_owned());
         if let Some(path) = &self.store {
-            let access = serde_json::from_str(&files::read(path)?)
-                .with_context(|| format!("{} does not describe a store", path.display()))?;
-            return read(checked(send(&access, &build).await?).await?).await;
+            return work(&Store { token, ..Store::at(read_access(path)?) }).await;
         }
         let data = DataDir::new(&self.data_dir);
         ensure!(
@@ -43,41 +53,51 @@ impl Source {
             "{} holds no store; give the --data-dir that `tracekeep run` wrote to",
             self.data_dir.display()
         );
-        with_store(&data, DataDir::reader_access, async |access| {
-            read(checked(send_local(access, &build).await?).await?).await
-        })
-        .await
+        with_store(&data, DataDir::reader_access, async |access| work(&Store { access, token }).await).await
     }
 }
 
-async fn send(access: &StoreAccess, build: &impl Fn(&Client, &str) -> RequestBuilder) -> Result<Response> {
-    let client = tls::private_client(&access.ca)?.connect_timeout(Duration::from_secs(10)).build()?;
-    build(&client, &access.url)
-        .bearer_auth(&access.token)
-        .send()
-        .await
-        .with_context(|| format!("cannot reach the store at {}", access.url))
-}
+impl Store {
+    pub(crate) fn at(access: StoreAccess) -> Self {
+        Self { access: watch::channel(Some(access)).1, token: None }
+    }
 
-/// The process whose store we use may end at any moment, and then another address comes.
-async fn send_local(
-    mut access: watch::Receiver<Option<StoreAccess>>,
-    build: &impl Fn(&Client, &str) -> RequestBuilder,
-) -> Result<Response> {
-    let mut attempts = 0;
-    loop {
-        let current = access.wait_for(Option::is_some).await?.clone().expect("it was waited for");
-        attempts += 1;
-        match send(&current, build).await {
-            Err(_) if attempts < CONNECT_ATTEMPTS && access.changed().await.is_ok() => {}
-            sent => return sent,
+    pub(crate) async fn access(&self) -> Result<StoreAccess> {
+        Ok(self.access.clone().wait_for(Option::is_some).await?.clone().expect("it was waited for"))
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        Ok(self.send(Method::GET, path, |request| request.query(query)).await?.json().await?)
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(self.send(Method::POST, path, |request| request.json(body)).await?.json().await?)
+    }
+
+    pub(crate) async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, |request| request).await.map(drop)
+    }
+
+    /// A refusal is an error in the store's own words.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let (mut changes, mut attempts) = (self.access.clone(), 0);
+        loop {
+            changes.mark_unchanged();
+            let StoreAccess { url, ca, token } = self.access().await?;
+            let client = tls::private_client(&ca)?.connect_timeout(Duration::from_secs(10)).build()?;
+            let request = client.request(method.clone(), format!("{}{path}", url.trim_end_matches('/')));
+            attempts += 1;
+            match fill(request).bearer_auth(self.token.as_ref().unwrap_or(&token)).send().await {
+                Ok(response) if response.status().is_success() => return Ok(response),
+                Ok(refusal) => bail!("{}", refusal.text().await?.trim()),
+                Err(_) if attempts < CONNECT_ATTEMPTS && changes.changed().await.is_ok() => {}
+                Err(error) => return Err(error).with_context(|| format!("cannot reach the store at {url}")),
+            }
         }
     }
-}
-
-async fn checked(response: Response) -> Result<Response> {
-    if !response.status().is_success() {
-        bail!("{}", response.text().await?.trim());
-    }
-    Ok(response)
 }

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use clap::ArgGroup;
+use reqwest::Method;
 use tracekeep_protocol::feedback::{self, Feedback, Thumbs};
 
-use crate::client::Source;
-use crate::read::hexadecimal;
+use crate::client::Store;
+use crate::options::{Output, hexadecimal};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("turn").required(true)))]
@@ -29,8 +30,6 @@ pub(crate) struct Args {
     /// What the score or the label measures, such as helpfulness or intent
     #[arg(long)]
     name: Option<String>,
-    #[command(flatten)]
-    source: Source,
 }
 
 fn thumbs(word: &str) -> Result<Thumbs, &'static str> {
@@ -41,9 +40,8 @@ fn finite(number: &str) -> Result<f64, &'static str> {
     number.parse().ok().filter(|score: &f64| score.is_finite()).ok_or("write a number, such as 0.4")
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
-    let Args { trace, response, thumbs, hand_over, score, label, name, source } = args;
+pub(crate) async fn run(args: Args, store: &Store, _: Output) -> Result<()> {
+    let Args { trace, response, thumbs, hand_over, score, label, name } = args;
     let given = Feedback { trace_id: trace, response_id: response, name, score, label, thumbs, hand_over };
-    let request = |client: &reqwest::Client, url: &str| client.post(format!("{url}{}", feedback::PATH)).json(&given);
-    source.request(request, async |_| Ok(())).await
+    store.send(Method::POST, feedback::PATH, |request| request.json(&given)).await.map(drop)
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_store::{Backends, Config, DataDir, Store};
+use tracekeep_store::{Backends, Config, DataDir, SWEEP_INTERVAL, Store};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -26,6 +26,7 @@ pub(crate) async fn with_store<T>(
         admin: None,
         identity_dir: None,
         backends: Backends::default(),
+        sweep_interval: SWEEP_INTERVAL,
     };
     let provide = async {
         // Dropping it tells `work` that no store will come.

@@ -1,15 +1,23 @@
-//! `tracekeep`: runs an agent under a sidecar and a store on one machine, and reads a store.
+//! `tracekeep`: runs an agent under a sidecar and a store on one machine, and is a store's client.
 
 mod agent;
+mod audit;
 mod budgets;
 mod client;
+mod erase;
 mod feedback;
+mod holds;
+mod keys;
+mod load;
 mod local_store;
+mod options;
 mod policy;
 mod read;
 mod redact;
 mod render;
+mod reveals;
 mod run;
+mod tokens;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,6 +26,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracekeep_service::{exit_code, init_logging};
 use tracekeep_store::engine;
+
+use crate::client::{Source, Store};
+use crate::options::Output;
 
 /// Governs the traces of AI agents.
 #[derive(Parser)]
@@ -32,15 +43,29 @@ enum Command {
     /// Run an agent under a policy, with a sidecar and a local store
     Run(Box<run::Args>),
     /// List recent traces, with their total cost
-    Traces(read::TracesArgs),
+    Traces(OnStore<read::TracesArgs>),
     /// Show one trace as a tree
-    Trace(read::TraceArgs),
+    Trace(OnStore<read::TraceArgs>),
     /// Query the store with read-only ClickHouse SQL; try "SHOW TABLES"
-    Sql(read::SqlArgs),
+    Sql(OnStore<read::SqlArgs>),
     /// Show what each budget has spent in its current window
-    Budgets(budgets::Args),
+    Budgets(OnStore<budgets::Args>),
     /// Score or label a turn; a bad verdict calls in the text that sidecars still hold
-    Feedback(feedback::Args),
+    Feedback(OnStore<feedback::Args>),
+    /// Load what traffic cannot know into a dimension, from CSV
+    Load(OnStore<load::Args>),
+    /// Issue, list and revoke tokens
+    Token(OnStore<Group<tokens::Command>>),
+    /// See a trace's original text, with a second person's approval
+    Reveal(OnStore<Group<reveals::Command>>),
+    /// Erase a user's or a conversation's text for good, and unlink the facts
+    Erase(OnStore<erase::Args>),
+    /// Place, list and release legal holds
+    Hold(OnStore<Group<holds::Command>>),
+    /// Rotate the raw tier's key
+    Keys(OnStore<Group<keys::Command>>),
+    /// Read and check the audit log
+    Audit(OnStore<Group<audit::Command>>),
     /// Try the detectors, and any schemas, on a text
     Redact(redact::Args),
     /// Work with policy, schema and price files
@@ -48,6 +73,35 @@ enum Command {
     Policy(policy::Command),
     #[command(name = engine::SUBCOMMAND, hide = true)]
     Engine { library: PathBuf },
+}
+
+/// A command that talks to a store.
+#[derive(clap::Args)]
+struct OnStore<T: clap::Args> {
+    #[command(flatten)]
+    args: T,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(clap::Args)]
+struct Group<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+}
+
+impl<T: clap::Args> OnStore<T> {
+    async fn run(self, command: impl AsyncFnOnce(T, &Store, Output) -> Result<()>) -> Result<()> {
+        self.source.with(async |store| command(self.args, store, self.output).await).await
+    }
+}
+
+impl<T: Subcommand> OnStore<Group<T>> {
+    async fn run_chosen(self, command: impl AsyncFnOnce(T, &Store, Output) -> Result<()>) -> Result<()> {
+        self.run(async |group, store, output| command(group.command, store, output).await).await
+    }
 }
 
 fn main() -> ExitCode {
@@ -76,11 +130,18 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => return run::run(*args).await,
         Command::Policy(command) => return policy::run(&command),
         Command::Redact(args) => redact::run(&args)?,
-        Command::Traces(args) => read::traces(args).await?,
-        Command::Trace(args) => read::trace(args).await?,
-        Command::Sql(args) => read::sql(args).await?,
-        Command::Budgets(args) => budgets::run(args).await?,
-        Command::Feedback(args) => feedback::run(args).await?,
+        Command::Traces(it) => it.run(read::traces).await?,
+        Command::Trace(it) => it.run(read::trace).await?,
+        Command::Sql(it) => it.run(read::sql).await?,
+        Command::Budgets(it) => it.run(budgets::run).await?,
+        Command::Feedback(it) => it.run(feedback::run).await?,
+        Command::Load(it) => load::run(it.args, &it.source, it.output).await?,
+        Command::Token(it) => it.run_chosen(tokens::run).await?,
+        Command::Reveal(it) => it.run_chosen(reveals::run).await?,
+        Command::Erase(it) => it.run(erase::run).await?,
+        Command::Hold(it) => it.run_chosen(holds::run).await?,
+        Command::Keys(it) => it.run_chosen(keys::run).await?,
+        Command::Audit(it) => it.run_chosen(audit::run).await?,
         Command::Engine { .. } => unreachable!("the engine runs with no runtime"),
     }
     Ok(ExitCode::SUCCESS)

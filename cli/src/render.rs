@@ -37,6 +37,16 @@ pub(crate) fn traces(list: &TraceList, since: Period) -> String {
     format!("{}Total: {}{partly}, {}\n", table(&rows), counted(list.totals.traces, "trace"), totals(&list.totals))
 }
 
+/// A table, or a line that says that there are no `things`.
+pub(crate) fn listing<const N: usize>(
+    things: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).map(Vec::from).collect();
+    if rows.len() == 1 { format!("No {things}.\n") } else { table(&rows) }
+}
+
 pub(crate) fn table(rows: &[Vec<String>]) -> String {
     aligned(rows).into_iter().map(|line| line + "\n").collect()
 }
@@ -60,7 +70,7 @@ fn aligned(rows: &[Vec<String>]) -> Vec<String> {
 }
 
 /// Spells out control characters, and those that reorder text.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
         if acts(c) {
@@ -93,7 +103,7 @@ fn verdict(keep_reason: &str) -> String {
     if keep_reason.is_empty() { "facts only".to_owned() } else { format!("kept: {keep_reason}") }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -103,6 +113,10 @@ fn duration(microseconds: i64) -> String {
         milliseconds @ ..120_000 => format!("{:.1} s", milliseconds as f64 / 1e3),
         milliseconds => format!("{} min", milliseconds / 60_000),
     }
+}
+
+pub(crate) fn minute(seconds: i64) -> String {
+    local_time(seconds.saturating_mul(1_000_000), "%Y-%m-%d %H:%M %Z")
 }
 
 pub(crate) fn local_time(microseconds: i64, format: &str) -> String {

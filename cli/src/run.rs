@@ -7,15 +7,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tracekeep_policy::{API_VERSION, KIND, read_manifests};
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, read_manifests};
+use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::ingest::{KEY_PATH, NamespaceKey};
 use tracekeep_protocol::pod::{NO_PROXY_VARIABLES, PROXY_VARIABLES, TRUST_VARIABLES};
 use tracekeep_service::files::DirLock;
 use tracekeep_sidecar::{Config, ExportArgs, PolicySource, Sidecar, UpstreamArgs, load_policy};
 use tracekeep_store::DataDir;
 
 use crate::agent;
+use crate::client::{Store, read_access};
 use crate::local_store::with_store;
 
 #[derive(clap::Args)]
@@ -26,6 +30,9 @@ pub(crate) struct Args {
     /// The folder for the store and the spool
     #[arg(long, value_name = "DIR", env = "TRACEKEEP_DATA_DIR", default_value = ".tracekeep")]
     data_dir: PathBuf,
+    /// Send to the store that this file describes, with an ingest token, instead of a local one
+    #[arg(long, value_name = "FILE", env = "TRACEKEEP_STORE")]
+    store: Option<PathBuf>,
     /// The agent's name on its traces [default: from the command]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -49,7 +56,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             .into_iter()
             .collect(),
     };
-    let agent = args.agent.unwrap_or_else(|| agent_name(&args.command));
+    let agent = args.agent.clone().unwrap_or_else(|| agent_name(&args.command));
     let namespace = policy
         .policies()
         .iter()
@@ -57,47 +64,67 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         .find(|name| !name.is_empty())
         .map_or("default", |name| name)
         .to_owned();
-    let sender = Identity { cluster: "local".into(), namespace, workload: agent.clone(), pod: agent.clone() };
-    let data = DataDir::new(&args.data_dir);
+    let sender = Identity { cluster: "local".into(), namespace, workload: agent.clone(), pod: agent };
     let sidecars = std::path::absolute(args.data_dir.join("sidecars"))?;
+    if let Some(path) = &args.store {
+        let access = read_access(path)?;
+        check_token(&access).await?;
+        // What was spooled for one store must never go to another.
+        let sidecars = sidecars.join(format!("for-{:08x}", crc32fast::hash(access.ca.as_bytes())));
+        let (_lasting, store) = watch::channel(Some(access));
+        return run_agent(args, policy, &sender, &sidecars, store).await;
+    }
+    let data = DataDir::new(&args.data_dir);
+    let work = async |store| run_agent(args, policy, &sender, &sidecars, store).await;
+    with_store(&data, |data| data.writer_access(sender.clone()), work).await
+}
 
-    with_store(
-        &data,
-        |data| data.writer_access(sender.clone()),
-        async |mut store| {
-            // An agent must not run, and spend, if its traces would have nowhere to go.
-            store.wait_for(Option::is_some).await?;
-            let (state_dir, _turn) = free_state_dir(&sidecars, &sender)?;
-            let sidecar = Sidecar::bind(&Config {
-                listen: (Ipv4Addr::LOCALHOST, 0).into(),
-                redirected: false,
-                admin: None,
-                trust_dir: state_dir.clone(),
-                state_dir: state_dir.clone(),
-                source: PolicySource::Fixed { policy, store: Some(store) },
-                agent,
-                agent_version: args.agent_version,
-                otlp_listen: vec![(Ipv4Addr::LOCALHOST, 0).into()],
-                resource: Vec::new(),
-                upstream: inherit_network(args.upstream),
-                export: args.export,
-            })?;
-            let (address, otlp, stop) = (sidecar.address()?, sidecar.otlp_addresses()?[0], CancellationToken::new());
-            let agent = async {
-                let _stop = stop.clone().drop_guard();
-                agent::run(&args.command, address, otlp, &state_dir).await
-            };
-            let (served, code) = tokio::join!(sidecar.run(stop.clone()), agent);
-            if served? == 0 && code.is_ok() {
-                eprintln!(
-                    "tracekeep: no model or tool call was seen. If the agent made one, its client ignores HTTPS_PROXY, \
-                 or its host is not a known provider's and needs a route in the policy."
-                );
-            }
-            code
-        },
-    )
-    .await
+/// An outage is what the spool is for, but a token that is refused would never be let in.
+async fn check_token(access: &StoreAccess) -> Result<()> {
+    match Store::at(access.clone()).get::<NamespaceKey>(KEY_PATH, &()).await {
+        Err(error) if error.is::<reqwest::Error>() => eprintln!("tracekeep: {error}; traces will wait in the spool"),
+        answer => drop(answer.context("the store takes no traces with this token")?),
+    }
+    Ok(())
+}
+
+async fn run_agent(
+    args: Args,
+    policy: EffectivePolicy,
+    sender: &Identity,
+    sidecars: &Path,
+    mut store: watch::Receiver<Option<StoreAccess>>,
+) -> Result<ExitCode> {
+    // An agent must not run, and spend, if its traces would have nowhere to go.
+    store.wait_for(Option::is_some).await?;
+    let (state_dir, _turn) = free_state_dir(sidecars, sender)?;
+    let sidecar = Sidecar::bind(&Config {
+        listen: (Ipv4Addr::LOCALHOST, 0).into(),
+        redirected: false,
+        admin: None,
+        trust_dir: state_dir.clone(),
+        state_dir: state_dir.clone(),
+        source: PolicySource::Fixed { policy, store: Some(store) },
+        agent: sender.workload.clone(),
+        agent_version: args.agent_version,
+        otlp_listen: vec![(Ipv4Addr::LOCALHOST, 0).into()],
+        resource: Vec::new(),
+        upstream: inherit_network(args.upstream),
+        export: args.export,
+    })?;
+    let (address, otlp, stop) = (sidecar.address()?, sidecar.otlp_addresses()?[0], CancellationToken::new());
+    let agent = async {
+        let _stop = stop.clone().drop_guard();
+        agent::run(&args.command, address, otlp, &state_dir).await
+    };
+    let (served, code) = tokio::join!(sidecar.run(stop.clone()), agent);
+    if served? == 0 && code.is_ok() {
+        eprintln!(
+            "tracekeep: no model or tool call was seen. If the agent made one, its client ignores HTTPS_PROXY, \
+             or its host is not a known provider's and needs a route in the policy."
+        );
+    }
+    code
 }
 
 /// `python agents/checkout.py` is `checkout`.

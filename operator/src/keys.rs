@@ -13,7 +13,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use serde_json::json;
-use tracekeep_protocol::credential::Issuer;
+use tracekeep_protocol::credential::{Issuer, random_token};
 use tracekeep_protocol::store_secret;
 use tracekeep_service::Backoff;
 use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
@@ -48,11 +48,20 @@ impl Keys {
                     (store_secret::KEY, key),
                     (store_secret::CA, keys.ca().to_owned()),
                     (store_secret::CREDENTIAL_KEY, issuer.public_key()),
+                    (store_secret::MASTER_KEY, random_token()),
                 ],
             );
             let current = create_or_get(&secrets, wanted.clone()).await?;
             if text(&current, store_secret::CA) != Some(keys.ca()) {
-                secrets.replace(store, &PostParams::default(), &Secret { data: wanted.data, ..current }).await?;
+                // All that the store holds depends on its master key, which may also have been put here for a restore.
+                let master = current.data.iter().flatten().filter(|(key, _)| *key == store_secret::MASTER_KEY);
+                let data = wanted
+                    .data
+                    .into_iter()
+                    .flatten()
+                    .chain(master.map(|(key, value)| (key.clone(), value.clone())))
+                    .collect();
+                secrets.replace(store, &PostParams::default(), &Secret { data: Some(data), ..current }).await?;
             }
         }
         Ok((keys, issuer))

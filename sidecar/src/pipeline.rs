@@ -4,10 +4,13 @@
 //! [`Sink`]; only [`run`] reads the clock and waits.
 
 mod caller;
+mod candidates;
 mod documents;
+mod held_step;
 mod history;
 mod links;
 mod meter;
+mod original;
 mod queue;
 mod rules;
 mod seen;
@@ -31,9 +34,10 @@ use tracekeep_protocol::ingest::NamespaceKey;
 use tracekeep_protocol::recall::Recall;
 
 pub(crate) use self::caller::context_field;
+pub(crate) use self::original::WireResponse;
 pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket, Told};
 pub(crate) use self::rules::own_rates;
-pub(crate) use self::sink::{KeptText, Scanned, Sink};
+pub(crate) use self::sink::{KeptText, Scanned, Sink, seconds};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;
 use crate::budget::Gate;

@@ -26,7 +26,7 @@ use crate::export::{Destination, OtlpClient, OtlpFile, Outbox, Spool, StoreClien
 use crate::metrics::Metrics;
 use crate::pipeline::{self, Event, FromStore, Queue};
 use crate::relay::{Dialer, Opener, Relay};
-use crate::store::{StoreLink, fetch_key, follow_recalls, kept_key};
+use crate::store::{StoreLink, follow_key, follow_recalls, kept_key};
 use crate::{Config, PolicySource, trust};
 
 /// See [`FromStore::linger`]. On a laptop it would only delay the prompt.
@@ -197,9 +197,11 @@ fn follow(
     metrics: &Arc<Metrics>,
 ) -> (watch::Receiver<Arc<EffectivePolicy>>, Option<StoreLink>, Option<Follower>) {
     match &config.source {
-        PolicySource::Fixed { policy, store } => {
-            (watch::channel(policy.clone().into()).1, store.clone().map(StoreLink::new), None)
-        }
+        PolicySource::Fixed { policy, store } => (
+            watch::channel(policy.clone().into()).1,
+            store.clone().map(|access| StoreLink::new(access, &config.agent)),
+            None,
+        ),
         PolicySource::Streamed { initial, operator, has_store } => {
             let initial = last_good_policy(&config.state_dir).unwrap_or_else(|| initial.clone());
             let ((policy, policy_watch), (store, store_watch)) = (watch::channel(initial.into()), watch::channel(None));
@@ -210,7 +212,7 @@ fn follow(
                 store,
                 metrics: metrics.clone(),
             };
-            (policy_watch, has_store.then(|| StoreLink::new(store_watch)), Some(follower))
+            (policy_watch, has_store.then(|| StoreLink::new(store_watch, &config.agent)), Some(follower))
         }
     }
 }
@@ -234,12 +236,13 @@ fn listen_to(
     let Some(StoreSide { link, run, state_dir, linger }) = store else {
         return (FromStore { keys, recalls, linger: Duration::ZERO }, has_key);
     };
-    helpers.spawn("listening to the store", async move {
-        let key = fetch_key(&link, &state_dir).await;
+    helpers.spawn("listening for recalls", follow_recalls(link.clone(), run, recalled));
+    let mut gave_key = Some(gave_key);
+    let take = move |key: NamespaceKey| {
         gate.use_key(key.clone());
-        _ = (key_found.send(key), gave_key.send(()));
-        follow_recalls(link, run, recalled).await
-    });
+        _ = (key_found.send(key), gave_key.take().map(|first| first.send(())));
+    };
+    helpers.spawn("following the key", async move { follow_key(&link, &state_dir, take).await });
     (FromStore { keys, recalls, linger }, has_key)
 }
 

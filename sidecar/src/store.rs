@@ -10,10 +10,11 @@ use anyhow::Result;
 use http::Method;
 use reqwest::{Client, RequestBuilder};
 use tokio::sync::watch;
+use tracekeep_protocol::access::WORKLOAD_HEADER;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_service::tls;
 
-pub(crate) use self::key::{fetch_key, kept_key};
+pub(crate) use self::key::{follow_key, kept_key};
 pub(crate) use self::recalls::follow_recalls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,13 +23,17 @@ const PING_INTERVAL: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub(crate) struct StoreLink {
     access: watch::Receiver<Option<StoreAccess>>,
+    /// Percent-encoded. The store reads it only with a token that names no workload.
+    workload: Arc<str>,
     /// With the CA that it trusts.
     client: Arc<Mutex<Option<(String, Client)>>>,
 }
 
 impl StoreLink {
-    pub(crate) fn new(access: watch::Receiver<Option<StoreAccess>>) -> Self {
-        Self { access, client: Arc::default() }
+    pub(crate) fn new(access: watch::Receiver<Option<StoreAccess>>, agent: &str) -> Self {
+        let workload =
+            percent_encoding::utf8_percent_encode(agent, percent_encoding::NON_ALPHANUMERIC).to_string().into();
+        Self { access, workload, client: Arc::default() }
     }
 
     /// A request with the current credential. It waits until there is one.
@@ -44,6 +49,6 @@ impl StoreLink {
         };
         let request = client.request(method, format!("{}{path}", access.url)).bearer_auth(&access.token);
         *cached = Some((access.ca, client));
-        Ok(request)
+        Ok(request.header(WORKLOAD_HEADER, &*self.workload))
     }
 }

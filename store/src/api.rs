@@ -1,90 +1,124 @@
-//! The HTTP API. Sidecars write with a signed credential; everything else needs the reader's token.
+//! The HTTP API. Sidecars and operators show a signed credential, and everyone else a token.
 
 mod error;
-mod people;
+mod govern;
+mod read;
 mod sidecars;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::extract::{Query, Request, State};
-use axum::http::HeaderMap;
-use axum::middleware::{self, Next};
-use axum::response::Response;
-use axum::routing::get;
-use axum::{Json, Router};
-use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
+use axum::routing::MethodRouter;
+use axum::{Extension, Router};
 use tokio_util::sync::CancellationToken;
-use tracekeep_protocol::budget::{self, Standing, StandingFilter};
+use tracekeep_protocol::access::{Permission, WORKLOAD_HEADER};
 use tracekeep_protocol::credential::{Identity, Verifier};
 use tracekeep_service::bearer_token;
 
-use self::error::ApiError;
-use crate::database::Database;
-use crate::identity::Secrets;
+use crate::backend::Backend;
+use crate::error::{Error, Result};
+use crate::ingest::Ingest;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
+use crate::tokens::{self, Caller};
+
+const MAX_WORKLOAD_BYTES: usize = 253;
 
 pub(crate) struct Api {
-    pub(crate) database: Arc<Database>,
+    pub(crate) backend: Arc<Backend>,
+    pub(crate) ingest: Ingest,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) recalls: Arc<Recalls>,
     pub(crate) verifier: Verifier,
-    pub(crate) secrets: Secrets,
-    pub(crate) metrics: Metrics,
-    pub(crate) ingest_room: IngestRoom,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) stop: CancellationToken,
-}
-
-pub(crate) struct IngestRoom(Semaphore);
-
-impl Default for IngestRoom {
-    fn default() -> Self {
-        Self(Semaphore::new(sidecars::INGEST_ROOM))
-    }
 }
 
 type Shared = State<Arc<Api>>;
 
+/// A sidecar, by its credential or its ingest token.
+struct Sender(Identity);
+
+enum Visitor {
+    Token(Box<Caller>),
+    Signed(Identity),
+}
+
 impl Api {
     pub(crate) fn router(self) -> Router {
-        let api = Arc::new(self);
-        let people = people::routes().route_layer(middleware::from_fn_with_state(api.clone(), readers_only));
-        people.merge(sidecars::routes()).route(budget::PATH, get(budgets)).with_state(api)
-    }
-
-    fn reader(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        let given = bearer_token(headers).ok_or(ApiError::NoToken)?;
-        bool::from(given.as_bytes().ct_eq(self.secrets.reader_token.as_bytes()))
-            .then_some(())
-            .ok_or(ApiError::WrongToken)
-    }
-
-    fn sender(&self, headers: &HeaderMap) -> Result<Identity, ApiError> {
-        Ok(self.verifier.verify(bearer_token(headers).ok_or(ApiError::NoToken)?, SystemTime::now())?)
+        sidecars::routes().merge(read::routes()).merge(govern::routes()).with_state(Arc::new(self))
     }
 }
 
-async fn readers_only(State(api): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
-    api.reader(request.headers())?;
-    Ok(next.run(request).await)
+impl FromRequestParts<Arc<Api>> for Visitor {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let visitor = match bearer_token(&request.headers) {
+            None => Err(Error::Unauthenticated("send a bearer token".into())),
+            Some(token) if token.starts_with(tokens::PREFIX) => {
+                api.backend.caller(token).await.map(|it| Self::Token(it.into()))
+            }
+            Some(signed) => api
+                .verifier
+                .verify(signed, SystemTime::now())
+                .map(Self::Signed)
+                .map_err(|error| Error::Unauthenticated(error.to_string())),
+        };
+        visitor.inspect_err(|error| {
+            _ = api.metrics.unauthenticated.inc_by(matches!(error, Error::Unauthenticated(_)).into())
+        })
+    }
 }
 
-/// An operator sees those that its cluster has a part in.
-async fn budgets(
-    State(api): Shared,
-    headers: HeaderMap,
-    Query(filter): Query<StandingFilter>,
-) -> Result<Json<Vec<Standing>>, ApiError> {
-    let operator = api.sender(&headers).ok().filter(Identity::is_operator);
-    if operator.is_none() {
-        api.reader(&headers)?;
+impl FromRequestParts<Arc<Api>> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let permission = *request.extensions.get().expect("every route with a caller says what it takes");
+        match Visitor::from_request_parts(request, api).await? {
+            Visitor::Token(caller) => caller.needs(permission).map(|()| *caller),
+            Visitor::Signed(_) => Err(credential_cannot_read()),
+        }
     }
-    let mut standings = api.ledger.standings(filter.top.unwrap_or(1).min(budget::MAX_TOP), SystemTime::now()).await?;
-    standings
-        .retain(|it| operator.as_ref().is_none_or(|operator| it.cluster.is_empty() || it.cluster == operator.cluster));
-    standings.retain(|it| filter.namespace.as_ref().is_none_or(|namespace| it.namespace == *namespace));
-    Ok(Json(standings))
+}
+
+impl FromRequestParts<Arc<Api>> for Sender {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let caller = match Visitor::from_request_parts(request, api).await? {
+            Visitor::Signed(identity) if identity.is_operator() => {
+                return Err(Error::Forbidden("an operator sends no traces".into()));
+            }
+            Visitor::Signed(identity) => return Ok(Self(identity)),
+            Visitor::Token(caller) => caller,
+        };
+        caller.needs(Permission::Ingest)?;
+        let named = request
+            .headers
+            .get(WORKLOAD_HEADER)
+            .map(|name| percent_encoding::percent_decode(name.as_bytes()).decode_utf8_lossy());
+        let workload =
+            named.filter(|name| name.len() <= MAX_WORKLOAD_BYTES).map_or_else(|| caller.name.clone(), Into::into);
+        let [cluster, namespace] = [&caller.scope.clusters, &caller.scope.namespaces].map(|only| only.concat());
+        Ok(Self(Identity { cluster, namespace, workload, pod: caller.name.clone() }))
+    }
+}
+
+/// What the route's [`Caller`] must have. It is checked before the body is read.
+fn takes(permission: Permission, route: MethodRouter<Arc<Api>>) -> MethodRouter<Arc<Api>> {
+    route.layer(Extension(permission))
+}
+
+fn credential_cannot_read() -> Error {
+    Error::Forbidden("a sidecar's credential may not read the store; use a token".into())
+}
+
+/// Finishes even if the client hangs up, for work that must not stop half way.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|_| Error::Unavailable("the work was interrupted; try again".into()))?
 }

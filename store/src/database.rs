@@ -1,58 +1,124 @@
-//! Connections to ClickHouse.
+//! ClickHouse: one embedded node, or shards of replicas.
+//!
+//! The store writes to and looks things up on each shard itself. Only readers' views span shards.
 
-use clickhouse::error::Result;
-use clickhouse::{Client, Compression, RowOwned, RowWrite};
-use tokio::sync::Mutex;
+pub(crate) mod access;
+pub(crate) mod schema;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use clickhouse::error::{Error, Result};
+use clickhouse::query::Query;
+use clickhouse::{Client, Compression, RowOwned, RowRead, RowWrite};
+use futures::future::try_join_all;
+use tracekeep_protocol::access::Scope;
+
+use self::access::{Reader, WRITER, query_id};
 
 pub(crate) const NAME: &str = "tracekeep";
-pub(crate) const WRITER: &str = "store";
-/// Runs users' SQL. ClickHouse's own grants keep it to reading [`VIEWS`].
-pub(crate) const READER: &str = "reader";
-pub(crate) const VIEWS: [&str; 5] = ["spans", "kept_spans", "messages", "feedback", "sidecar_runs"];
+/// Whether a legal hold covers a row that has a trace.
+pub(crate) const HELD: &str = "(trace_id IN (SELECT key FROM tracekeep.hold_keys)
+    OR concat(cluster, '/', namespace) IN (SELECT key FROM tracekeep.hold_keys))";
 
 pub(crate) struct Database {
+    pub(crate) shards: Vec<Shard>,
+}
+
+pub(crate) struct Shard {
+    pub(crate) replicas: Vec<Node>,
+    /// All work goes to one replica until it fails, so that what was written can be read at once.
+    preferred: AtomicUsize,
+}
+
+pub(crate) struct Node {
     /// With no database chosen, since at first there is none.
     pub(crate) server: Client,
     pub(crate) store: Client,
-    pub(crate) reader: Client,
-    /// Held from looking a background response up until it is written.
-    pub(crate) background_turn: Mutex<()>,
+    /// With no user yet.
+    reader: Client,
 }
 
-impl Database {
-    pub(crate) fn new(url: &str, store_password: &str, reader_password: &str) -> Self {
-        let client = |user: &str, password: &str| {
-            Client::default().with_url(url).with_user(user).with_password(password).with_compression(Compression::None)
-        };
-        let server = client(WRITER, store_password);
-        let store = server
-            .clone()
-            .with_database(NAME)
-            // Many sidecars' small batches become one part, and each still waits for it to reach the disk.
-            .with_setting("async_insert", "1")
-            .with_setting("wait_for_async_insert", "1")
-            .with_setting("output_format_json_quote_64bit_integers", "0");
-        Self {
-            server,
-            store,
-            reader: client(READER, reader_password).with_database(NAME),
-            background_turn: Mutex::default(),
+impl Shard {
+    pub(crate) fn node(&self) -> &Node {
+        &self.replicas[self.preferred.load(Relaxed) % self.replicas.len()]
+    }
+
+    /// The caller's next attempt goes to another replica if this one cannot be reached.
+    async fn attempt<'a, T, F: Future<Output = Result<T>>>(&'a self, work: impl FnOnce(&'a Client) -> F) -> Result<T> {
+        let tried = self.preferred.load(Relaxed);
+        let result = work(&self.replicas[tried % self.replicas.len()].store).await;
+        if matches!(result, Err(Error::Network(_) | Error::TimedOut)) {
+            _ = self.preferred.compare_exchange(tried, tried + 1, Relaxed, Relaxed);
         }
+        result
     }
 
-    pub(crate) async fn ping(&self) -> Result<()> {
-        self.server.query("SELECT 1").execute().await
-    }
-
-    /// Returns once the rows are on disk.
-    pub(crate) async fn insert<T: RowOwned + RowWrite>(&self, table: &str, rows: &[T]) -> Result<()> {
+    async fn insert<T: RowOwned + RowWrite + Sync>(&self, table: &str, rows: Vec<&T>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let mut insert = self.store.insert::<T>(table).await?;
+        self.attempt(|client| async move {
+            let mut insert = client.insert::<T>(table).await?;
+            for row in rows {
+                insert.write(row).await?;
+            }
+            insert.end().await
+        })
+        .await
+    }
+}
+
+impl Database {
+    /// `shards` has the URLs of each shard's replicas.
+    pub(crate) fn new(shards: &[Vec<String>], password: &str) -> Self {
+        let node = |url: &String| {
+            let plain = Client::default().with_url(url).with_password(password).with_compression(Compression::None);
+            let server = plain.clone().with_user(WRITER);
+            Node { store: server.clone().with_database(NAME), server, reader: plain.with_database(NAME) }
+        };
+        let shard = |urls: &Vec<String>| Shard { replicas: urls.iter().map(node).collect(), preferred: 0.into() };
+        Self { shards: shards.iter().map(shard).collect() }
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        try_join_all(self.shards.iter().map(|shard| shard.node().server.query("SELECT 1").execute())).await.map(drop)
+    }
+
+    /// The rows that every shard has for the query.
+    pub(crate) async fn fetch<T: RowOwned + RowRead>(&self, query: impl Fn(&Client) -> Query) -> Result<Vec<T>> {
+        let asked = self.shards.iter().map(|shard| shard.attempt(|client| query(client).fetch_all::<T>()));
+        Ok(try_join_all(asked).await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn count(&self, query: impl Fn(&Client) -> Query) -> Result<u64> {
+        Ok(self.fetch::<u64>(query).await?.into_iter().sum())
+    }
+
+    /// On every shard. A mutation has finished when this returns.
+    pub(crate) async fn execute(&self, query: impl Fn(&Client) -> Query) -> Result<()> {
+        try_join_all(self.shards.iter().map(|shard| shard.attempt(|client| query(client).execute()))).await.map(drop)
+    }
+
+    /// Rows with one key go to one shard, where they can replace each other. Returns once they are on disk.
+    pub(crate) async fn insert<T: RowOwned + RowWrite + Sync>(
+        &self,
+        table: &str,
+        rows: &[T],
+        key: fn(&T) -> &str,
+    ) -> Result<()> {
+        let mut shares = vec![Vec::new(); self.shards.len()];
         for row in rows {
-            insert.write(row).await?;
+            shares[crc32fast::hash(key(row).as_bytes()) as usize % self.shards.len()].push(row);
         }
-        insert.end().await
+        try_join_all(self.shards.iter().zip(shares).map(|(shard, rows)| shard.insert(table, rows))).await.map(drop)
+    }
+
+    pub(crate) async fn insert_everywhere<T: RowOwned + RowWrite + Sync>(&self, table: &str, rows: &[T]) -> Result<()> {
+        try_join_all(self.shards.iter().map(|shard| shard.insert(table, rows.iter().collect()))).await.map(drop)
+    }
+
+    /// For one query, which ClickHouse keeps to the reader's views and to the scope's rows.
+    pub(crate) fn reading(&self, reader: Reader, scope: &Scope) -> Client {
+        self.shards[0].node().reader.clone().with_user(reader.user()).with_setting("query_id", query_id(scope))
     }
 }

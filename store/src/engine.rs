@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::process::{Child, Command};
-use tracekeep_protocol::credential::random_token;
 use tracekeep_service::files::{self, FileError, Readers};
 
 pub use self::child::{SUBCOMMAND, run_child};
@@ -23,6 +22,7 @@ use crate::database::Database;
 /// Loading many parts after a crash can take minutes.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const START_ATTEMPTS: usize = 3;
+const URL_FILE: &str = "url";
 
 pub(crate) struct Engine {
     child: Child,
@@ -31,24 +31,29 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// Another attempt helps when the port was taken meanwhile, or a killed store's engine is still exiting.
-    pub(crate) async fn start(dir: &Path) -> Result<(Self, Database)> {
+    pub(crate) async fn start(dir: &Path, password: &str) -> Result<(Self, Database)> {
         let library = locate_or_fetch().await?;
         for _ in 1..START_ATTEMPTS {
-            if let Ok(started) = Self::try_start(dir, &library).await {
+            if let Ok(started) = Self::try_start(dir, &library, password).await {
                 return Ok(started);
             }
             tokio::time::sleep(child::PARENT_CHECK_INTERVAL).await;
         }
-        Self::try_start(dir, &library).await
+        Self::try_start(dir, &library, password).await
     }
 
-    async fn try_start(dir: &Path, library: &Path) -> Result<(Self, Database)> {
+    /// The engine that runs on this folder.
+    pub(crate) fn join(dir: &Path, password: &str) -> Result<Database> {
+        Ok(Database::new(&[vec![files::read(&dir.join(URL_FILE))?]], password))
+    }
+
+    async fn try_start(dir: &Path, library: &Path, password: &str) -> Result<(Self, Database)> {
         files::create_private_dir(dir)?;
         let data = std::path::absolute(dir.join("data"))?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let (store_password, reader_password) = (random_token(), random_token());
+        files::write(&dir.join(URL_FILE), format!("http://127.0.0.1:{port}"), Readers::Owner)?;
         files::write(&dir.join(config::SERVER_FILE), config::server(&data, port), Readers::Owner)?;
-        files::write(&dir.join(config::USERS_FILE), config::users(&store_password, &reader_password), Readers::Owner)?;
+        files::write(&dir.join(config::USERS_FILE), config::users(password), Readers::Owner)?;
         let log = dir.join("engine.log");
         let child = Command::new(std::env::current_exe()?)
             .arg(SUBCOMMAND)
@@ -63,7 +68,7 @@ impl Engine {
             .spawn()
             .context("cannot start the engine")?;
         let mut engine = Self { child, log };
-        let database = Database::new(&format!("http://127.0.0.1:{port}"), &store_password, &reader_password);
+        let database = Self::join(dir, password)?;
         let answers = async {
             while database.ping().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(15)).await;

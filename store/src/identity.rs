@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_protocol::credential::{Identity, Issuer, Verifier, random_token};
+use tracekeep_protocol::credential::{Identity, Issuer, Verifier};
 use tracekeep_protocol::store_secret;
 use tracekeep_service::files::{self, Readers};
 use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
@@ -32,12 +32,6 @@ impl StoreIdentity {
     }
 }
 
-pub(crate) struct Secrets {
-    pub(crate) reader_token: String,
-    /// From which each namespace's key is derived.
-    pub(crate) pseudonyms: String,
-}
-
 /// A data folder. Whoever can read it can read the store.
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
@@ -51,7 +45,7 @@ impl DataDir {
         &self.0
     }
 
-    /// How to read the store that runs on this folder, or last did. `None` while one starts.
+    /// The root token for the store that runs on this folder, or last did. `None` while one starts.
     pub fn reader_access(&self) -> Result<Option<StoreAccess>> {
         let path = self.0.join(ACCESS_FILE);
         let parse =
@@ -74,11 +68,6 @@ impl DataDir {
 
     pub(crate) fn withdraw(&self) {
         _ = std::fs::remove_file(self.0.join(ACCESS_FILE));
-    }
-
-    pub(crate) fn secrets(&self) -> Result<Secrets> {
-        let secret = |name: &str| files::secret(&self.0.join(name), || Ok(random_token()));
-        Ok(Secrets { reader_token: secret("reader.token")?, pseudonyms: secret("pseudonyms.1.key")? })
     }
 
     /// Outside a cluster the store is its own authority.

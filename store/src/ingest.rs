@@ -1,101 +1,147 @@
-//! Writes one batch.
+//! Writes sidecars' batches. All that have arrived are written together, with one insert for each table.
 
-use std::collections::{HashMap, HashSet};
+pub(crate) mod feedback;
+mod lookups;
+mod rows;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::ingest::{Ack, Batch, MessageId};
+use tracekeep_protocol::ingest::{Ack, Batch, MAX_BATCH_BYTES};
+use tracekeep_service::Causes;
 
-use crate::database::Database;
+use self::rows::Rows;
+use crate::backend::Backend;
+use crate::erasure::Tombstones;
+use crate::error::{Error, Result};
 use crate::metrics::Metrics;
-use crate::rows::{Hindsight, InvalidBatch, Rows, SpanRow};
+use crate::recall::Recalls;
 
-/// Keeps a query under ClickHouse's limit of 256 KiB.
-pub(crate) const IDS_PER_QUERY: usize = 4000;
+/// The bytes of batches that may be in progress at once. Beyond that, sidecars wait with their spools.
+const ROOM: usize = 2 * MAX_BATCH_BYTES;
+/// Roughly how much larger a batch is as rows than on the wire.
+const EXPANSION: usize = 16;
+const MAX_JOBS: usize = 4096;
+/// ClickHouse spends more on many small inserts than on their rows.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(300);
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum IngestError {
-    #[error(transparent)]
-    Invalid(#[from] InvalidBatch),
-    #[error(transparent)]
-    Database(#[from] clickhouse::error::Error),
+#[derive(Clone)]
+pub(crate) struct Ingest {
+    room: Arc<Semaphore>,
+    jobs: mpsc::Sender<Job>,
 }
 
-pub(crate) async fn write(
-    database: &Database,
-    metrics: &Metrics,
-    sender: &Identity,
+pub(crate) struct Writer {
+    jobs: mpsc::Receiver<Job>,
+    tombstones: Tombstones,
+}
+
+struct Job {
+    sender: Identity,
     batch: Batch,
-) -> Result<Ack, IngestError> {
-    let wanted = not_yet_stored(database, sender, batch.needs()).await?;
-    let mut rows = Rows::new(sender, batch, wanted)?;
-    if !rows.missing.is_empty() {
-        return Ok(Ack { missing: rows.missing });
-    }
-    // Two pods may report one response at the same moment.
-    let has_background = rows.spans.iter().any(|span| span.background().is_some());
-    let _alone = if has_background { Some(database.background_turn.lock().await) } else { None };
-    drop_counted_responses(database, sender, &mut rows.spans).await?;
-    // Messages go in before what refers to them, and the batch is recorded only when it is whole.
-    let text = async {
-        database.insert("message_rows", &rows.messages).await?;
-        database.insert("kept_span_rows", &rows.kept_spans).await
-    };
-    tokio::try_join!(text, database.insert("span_rows", &rows.spans), write_hindsight(database, &rows.hindsight))?;
-    database.insert("batch_rows", &[rows.batch]).await?;
-    for (table, count) in
-        [("spans", rows.spans.len()), ("kept_spans", rows.kept_spans.len()), ("messages", rows.messages.len())]
-    {
-        metrics.rows.get_or_create(&[("table", table)]).inc_by(count as u64);
-    }
-    Ok(Ack::default())
+    queued: Instant,
+    answer: oneshot::Sender<Result<Written>>,
+    _room: OwnedSemaphorePermit,
 }
 
-pub(crate) async fn write_hindsight(database: &Database, rows: &Hindsight) -> clickhouse::error::Result<()> {
-    tokio::try_join!(database.insert("feedback_rows", &rows.feedback), database.insert("cause_rows", &rows.causes))?;
-    Ok(())
+#[derive(Default)]
+pub(crate) struct Written {
+    pub(crate) ack: Ack,
+    /// Erasures that cover some of it, and must be applied again before it is acknowledged.
+    pub(crate) erasures: BTreeSet<String>,
 }
 
-async fn drop_counted_responses(
-    database: &Database,
-    sender: &Identity,
-    spans: &mut Vec<SpanRow>,
-) -> clickhouse::error::Result<()> {
-    const LOOKUP: &str = "SELECT span_id FROM span_rows WHERE cluster = ? AND namespace = ? AND span_id IN ?
-        AND start_time > fromUnixTimestamp64Micro(?) - INTERVAL 1 HOUR";
-    let background: Vec<_> = spans.iter().filter_map(SpanRow::background).collect();
-    let mut counted = HashSet::new();
-    for some in background.chunks(IDS_PER_QUERY) {
-        let (ids, starts): (Vec<_>, Vec<_>) = some.iter().copied().unzip();
-        let query = database
-            .store
-            .query(LOOKUP)
-            .bind(&sender.cluster)
-            .bind(&sender.namespace)
-            .bind(ids)
-            .bind(starts.into_iter().min());
-        counted.extend(query.fetch_all::<String>().await?);
+pub(crate) fn busy() -> Error {
+    Error::Unavailable("the store is busy; try again".into())
+}
+
+impl Ingest {
+    pub(crate) fn new() -> (Self, Writer) {
+        let (sender, jobs) = mpsc::channel(MAX_JOBS);
+        (Self { room: Semaphore::new(ROOM).into(), jobs: sender }, Writer { jobs, tombstones: Tombstones::default() })
     }
-    spans.retain(|span| span.background().is_none_or(|(id, _)| !counted.contains(id)));
-    Ok(())
+
+    /// Waits while the database is behind.
+    pub(crate) async fn room_for(&self, compressed_bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.room.clone().acquire_many_owned(ROOM.min(compressed_bytes * EXPANSION) as u32).await.map_err(|_| busy())
+    }
+
+    pub(crate) async fn write(&self, sender: Identity, batch: Batch, room: OwnedSemaphorePermit) -> Result<Written> {
+        let (answer, answered) = oneshot::channel();
+        self.jobs.send(Job { sender, batch, queued: Instant::now(), answer, _room: room }).await.map_err(|_| busy())?;
+        answered.await.map_err(|_| busy())?
+    }
 }
 
-/// Those of `needs` that the sender's namespace has no copy of, or none that lives long enough.
-async fn not_yet_stored(
-    database: &Database,
-    sender: &Identity,
-    mut needs: HashMap<MessageId, u32>,
-) -> clickhouse::error::Result<HashMap<MessageId, u32>> {
-    const LOOKUP: &str =
-        "SELECT id, max(expires_at) FROM message_rows WHERE cluster = ? AND namespace = ? AND id IN ? GROUP BY id";
-    let ids: Vec<_> = needs.keys().map(hex::encode).collect();
-    for ids in ids.chunks(IDS_PER_QUERY) {
-        let query = database.store.query(LOOKUP).bind(&sender.cluster).bind(&sender.namespace).bind(ids);
-        for (hex_id, until) in query.fetch_all::<(String, u32)>().await? {
-            let mut id = MessageId::default();
-            if hex::decode_to_slice(hex_id, &mut id).is_ok() && needs.get(&id) <= Some(&until) {
-                needs.remove(&id);
-            }
+impl Writer {
+    /// Returns when no more batches can come.
+    pub(crate) async fn run(
+        mut self,
+        backend: Arc<Backend>,
+        recalls: Arc<Recalls>,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<()> {
+        let mut jobs = Vec::new();
+        while self.jobs.recv_many(&mut jobs, MAX_JOBS).await > 0 {
+            let started = Instant::now();
+            jobs.iter().for_each(|job| metrics.stage("queue", job.queued));
+            let results = self.write(&backend, &metrics, &mut jobs).await.unwrap_or_else(|error| {
+                tracing::warn!("cannot write {} batches: {}", jobs.len(), Causes(&error));
+                jobs.iter().map(|_| Err(Error::Unavailable(format!("{error}; try again")))).collect()
+            });
+            jobs.drain(..).zip(results).for_each(|(job, result)| _ = job.answer.send(result));
+            recalls.news.notify_one();
+            tokio::time::sleep(SHORTEST_INTERVAL.saturating_sub(started.elapsed())).await;
         }
+        Ok(())
     }
-    Ok(needs)
+
+    async fn write(&mut self, backend: &Backend, metrics: &Metrics, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
+        let started = Instant::now();
+        for Job { sender, .. } in &*jobs {
+            backend.note_sender((sender.cluster.clone(), sender.namespace.clone())).await?;
+        }
+        self.tombstones.refresh(&backend.state).await?;
+        let erasures = lookups::drop_erased_text(backend, &self.tombstones, jobs).await?;
+        let mut stored = lookups::stored_messages(backend, jobs).await?;
+        let (mut rows, mut results) = (Rows::default(), Vec::new());
+        for (Job { sender, batch, .. }, erasures) in jobs.iter_mut().zip(erasures) {
+            let ack = rows.add(sender, std::mem::take(batch), &mut stored).map(|missing| Ack { missing });
+            results.push(ack.map(|ack| Written { ack, erasures }).map_err(Error::invalid));
+        }
+        lookups::drop_counted_responses(backend, &mut rows.spans).await?;
+        metrics.stage("prepare", started);
+
+        let (started, db) = (Instant::now(), &backend.database);
+        // A row comes before its object, a message before what refers to it, and a stamp only when its batch is whole.
+        let text = async {
+            tokio::try_join!(
+                db.insert("message_rows", &rows.messages, |row| &row.id),
+                db.insert("sealed_rows", &rows.sealed, |row| &row.trace_id)
+            )?;
+            backend.objects.put_all(rows.objects.clone()).await?;
+            Result::<()>::Ok(db.insert("kept_span_rows", &rows.kept_spans, |row| &row.trace_id).await?)
+        };
+        let facts = async {
+            db.insert("span_rows", &rows.spans, |row| &row.trace_id).await?;
+            db.insert("candidate_rows", &rows.candidates, |row| &row.trace_id).await?;
+            Ok(db.insert("cause_rows", &rows.causes, |row| &row.trace_id).await?)
+        };
+        tokio::try_join!(text, facts)?;
+        metrics.stage("insert", started);
+
+        let started = Instant::now();
+        lookups::align_sessions(backend, &rows.spans).await?;
+        let arrived = rows.spans.iter().flat_map(|span| [&*span.trace_id, &*span.response_id]);
+        backend.place_feedback(std::mem::take(&mut rows.feedback), arrived).await?;
+        db.insert("batch_rows", &rows.stamps, |row| &row.pod).await?;
+        metrics.stage("link", started);
+        rows.counts()
+            .into_iter()
+            .for_each(|(table, count)| _ = metrics.rows.get_or_create(&[("table", table)]).inc_by(count as u64));
+        Ok(results)
+    }
 }

@@ -13,20 +13,11 @@ use tracekeep_protocol::budget::{Answer, Grant, MAX_REPORTS, Sync};
 use tracekeep_protocol::credential::Identity;
 
 use self::names::{AccountName, holder_id};
+use crate::error::{Error, Result};
 
 /// A sidecar that waits twice this long for an answer turns to its reserve.
 const SLOW: Duration = Duration::from_secs(1);
 const MAX_LEASE_SECONDS: u64 = 6 * 3600;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LedgerError {
-    #[error("a later report of this sidecar has been applied")]
-    Overtaken,
-    #[error("send at most {MAX_REPORTS} reports, for leases of at most {MAX_LEASE_SECONDS} s")]
-    TooMuch,
-    #[error("the state database failed")]
-    Database(#[from] sqlx::Error),
-}
 
 pub(crate) struct Ledger {
     pool: AnyPool,
@@ -40,18 +31,20 @@ impl Ledger {
         Self { pool, witness: fastrand::i64(..).into() }
     }
 
-    pub(crate) async fn sync(&self, sender: &Identity, sync: &Sync, now: SystemTime) -> Result<Answer, LedgerError> {
+    pub(crate) async fn sync(&self, sender: &Identity, sync: &Sync, now: SystemTime) -> Result<Answer> {
         if sync.reports.len().max(sync.forget.len()) > MAX_REPORTS || sync.lease_seconds > MAX_LEASE_SECONDS {
-            return Err(LedgerError::TooMuch);
+            return Err(Error::Invalid(format!(
+                "send at most {MAX_REPORTS} reports, for leases of at most {MAX_LEASE_SECONDS} s"
+            )));
         }
         self.witnessed(self.apply(sender, sync, now.duration_since(UNIX_EPOCH).unwrap_or_default())).await
     }
 
-    async fn apply(&self, sender: &Identity, sync: &Sync, now: Duration) -> Result<Answer, LedgerError> {
+    async fn apply(&self, sender: &Identity, sync: &Sync, now: Duration) -> Result<Answer> {
         let (holder, second) = (holder_id(sender, sync.run), now.as_secs() as i64);
         let mut transaction = self.pool.begin().await?;
         if !tables::renew(&mut transaction, &holder, sync, self.witness.load(Relaxed), second).await? {
-            return Err(LedgerError::Overtaken);
+            return Err(Error::Conflict("a later report of this sidecar has been applied".into()));
         }
         // Replicas that lock accounts in one order cannot deadlock.
         let mut order: Vec<_> =
@@ -73,9 +66,9 @@ impl Ledger {
         Ok(Answer { grants, wanted_back })
     }
 
-    async fn witnessed<T>(&self, work: impl Future<Output = Result<T, LedgerError>>) -> Result<T, LedgerError> {
+    async fn witnessed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let (started, result) = (Instant::now(), work.await);
-        if started.elapsed() > SLOW || matches!(result, Err(LedgerError::Database(_))) {
+        if started.elapsed() > SLOW || matches!(result, Err(Error::State(_))) {
             self.witness.store(fastrand::i64(..), Relaxed);
         }
         result

@@ -1,18 +1,34 @@
-//! The store: takes batches from sidecars into ClickHouse, and answers questions about them.
+//! The store: takes batches from sidecars into ClickHouse, answers questions about them, keeps the
+//! budget ledger, and expires and erases what it holds.
 
 mod api;
+mod audit;
+mod backend;
+mod backup;
 mod database;
+mod dimensions;
 pub mod engine;
+mod erasure;
+mod error;
+mod expiry;
+mod holds;
 mod identity;
 mod ingest;
+mod keys;
 mod ledger;
 mod metrics;
-mod migrations;
+mod objects;
 mod query;
 mod recall;
-mod rows;
+mod reveals;
+mod sql;
 mod state;
 mod store;
+mod subject;
+mod tokens;
 
+pub use backend::Backends;
+pub use backup::{back_up, restore};
+pub use database::access::write_node_files;
 pub use identity::DataDir;
-pub use store::{Backends, Config, Store};
+pub use store::{Config, SWEEP_INTERVAL, Store};

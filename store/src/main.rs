@@ -4,13 +4,15 @@ use std::io::{Write, stdout};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use tracekeep_policy::Period;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{exit_code, init_logging, stop_on_signal};
-use tracekeep_store::{Backends, Config, DataDir, Store, engine};
+use tracekeep_store::{Backends, Config, DataDir, SWEEP_INTERVAL, Store, back_up, engine, restore, write_node_files};
 
 /// Keeps spans and their text in ClickHouse, and answers queries.
 #[derive(Parser)]
@@ -28,15 +30,18 @@ struct Args {
     #[arg(long, value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
     /// Where the operator's Secret for the store is mounted; without it the store makes its own keys
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", env = "TRACEKEEP_IDENTITY_DIR", global = true)]
     identity_dir: Option<PathBuf>,
+    /// How often expired text is taken off the disk; facts go within 25 times as long
+    #[arg(long, value_name = "DURATION", default_value_t = Period(SWEEP_INTERVAL))]
+    sweep_interval: Period,
     #[command(flatten)]
     backends: Backends,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Print the file with which the CLI (--store) can read this running store
+    /// Print the file with which the CLI (--store) can use this running store, as the admin `root`
     Access,
     /// Print the file with which a standalone sidecar (--store) can write to this running store
     Credential {
@@ -44,6 +49,27 @@ enum Command {
         namespace: String,
         #[arg(long)]
         workload: String,
+    },
+    /// Copy the tables, the state and the objects, but not the master key, into a new folder
+    Backup {
+        #[arg(value_name = "DIR")]
+        to: PathBuf,
+    },
+    /// Fill a stopped, empty store from a backup, and apply every known erasure to it
+    Restore {
+        #[arg(value_name = "DIR")]
+        from: PathBuf,
+    },
+    /// Write the users and the cluster that each node of an external ClickHouse needs
+    ClickhouseConfig {
+        /// A shard: the HOST:PORT of each replica's native protocol, with commas between; may repeat
+        #[arg(long, value_name = "LIST", required = true)]
+        shard: Vec<String>,
+        /// Those ports use TLS
+        #[arg(long)]
+        secure: bool,
+        #[arg(value_name = "DIR")]
+        to: PathBuf,
     },
     /// Print the path of the embedded engine's library, fetching it if need be
     FetchEngine,
@@ -67,7 +93,22 @@ async fn run(args: Args) -> Result<()> {
         let access = access.with_context(|| format!("no store runs on {}", args.data_dir.display()))?;
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&access)?).context("cannot print")
     };
+    let config = Config {
+        data: data.clone(),
+        listen: args.listen,
+        admin: args.admin_listen,
+        identity_dir: args.identity_dir,
+        backends: args.backends,
+        sweep_interval: args.sweep_interval.0.max(Duration::from_secs(1)),
+    };
     match args.command {
+        Some(Command::Backup { to }) => back_up(&config, &to).await?,
+        Some(Command::Restore { from }) => restore(&config, &from).await?,
+        Some(Command::ClickhouseConfig { shard, secure, to }) => {
+            let password =
+                config.backends.clickhouse_password.context("set TRACEKEEP_CLICKHOUSE_PASSWORD to a new secret")?;
+            write_node_files(&to, &password, &shard, secure)?;
+        }
         Some(Command::FetchEngine) => println!("{}", engine::locate_or_fetch().await?.display()),
         Some(Command::Access) => print(data.reader_access()?)?,
         Some(Command::Credential { namespace, workload }) => {
@@ -79,13 +120,6 @@ async fn run(args: Args) -> Result<()> {
             })?)?;
         }
         Some(Command::Engine { .. }) | None => {
-            let config = Config {
-                data,
-                listen: args.listen,
-                admin: args.admin_listen,
-                identity_dir: args.identity_dir,
-                backends: args.backends,
-            };
             let store = Store::start(&config, &stop_on_signal()?).await?;
             store.with_context(|| format!("another store is using {}", args.data_dir.display()))?.wait().await?;
         }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -17,10 +18,13 @@ const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) struct Metrics {
     pub(crate) batches: Counters<1>,
     pub(crate) rows: Counters<1>,
-    pub(crate) ingest_seconds: Histogram,
+    pub(crate) received_bytes: Counter,
+    pub(crate) unauthenticated: Counter,
+    stages: Stages,
     pub(crate) budgets: BudgetGauges,
 }
 
+type Stages = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 type ByBudget = Family<[(&'static str, String); 5], Gauge<f64, AtomicU64>>;
 
 #[derive(Clone)]
@@ -33,12 +37,22 @@ pub(crate) struct BudgetGauges {
 impl Metrics {
     pub(crate) fn new() -> (Self, Registry) {
         let mut registry = Registry::with_prefix("tracekeep_store");
-        let ingest_seconds = Histogram::new(exponential_buckets(0.025, 2.0, 10));
-        registry.register("ingest_seconds", "The time from a batch's arrival to its answer", ingest_seconds.clone());
+        let stages = Stages::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 16)));
+        registry.register(
+            "ingest_seconds",
+            "The time that batches spend in each stage of ingest, and in all",
+            stages.clone(),
+        );
         let metrics = Self {
             batches: register(&mut registry, "batches", "Batches received, by result"),
             rows: register(&mut registry, "rows", "Rows written, by table"),
-            ingest_seconds,
+            received_bytes: register(&mut registry, "received_bytes", "Batches' bytes as they arrive, compressed"),
+            unauthenticated: register(
+                &mut registry,
+                "unauthenticated_requests",
+                "Requests with no valid token or credential",
+            ),
+            stages,
             budgets: BudgetGauges {
                 spent: register(
                     &mut registry,
@@ -55,12 +69,16 @@ impl Metrics {
         };
         (metrics, registry)
     }
+
+    pub(crate) fn stage(&self, name: &'static str, began: Instant) {
+        self.stages.get_or_create(&[("stage", name)]).observe(began.elapsed().as_secs_f64());
+    }
 }
 
 impl BudgetGauges {
     pub(crate) async fn follow(self, ledger: Arc<Ledger>) -> anyhow::Result<()> {
         loop {
-            let started = std::time::Instant::now();
+            let started = Instant::now();
             if let Ok(standings) = ledger.standings(1, SystemTime::now()).await {
                 [&self.spent, &self.limit, &self.exceeded].into_iter().for_each(Family::clear);
                 for it in standings {

@@ -19,8 +19,8 @@ use tracekeep_service::Causes;
 
 pub(crate) use self::mail::Holder;
 use self::mail::Mail;
+use crate::backend::Backend;
 use crate::database::Database;
-use crate::ingest::IDS_PER_QUERY;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(300);
 /// What another replica wrote is found at least this often.
@@ -30,15 +30,14 @@ const OVERLAP: Duration = Duration::from_secs(10);
 /// How far back a store that has just started looks.
 const CATCH_UP: Duration = Duration::from_secs(3600);
 
+/// A trace's causes and its spans lie on one shard.
 const CAUSES: &str = "
-    SELECT DISTINCT subject, run, cause FROM cause_rows
-    WHERE received_at > now() - toIntervalSecond(?) OR subject IN (
-        SELECT arrayJoin([trace_id, response_id]) FROM span_rows
-        WHERE start_time > now() - INTERVAL 1 DAY AND received_at > now() - toIntervalSecond(?))";
+    WITH now() - toIntervalSecond(?) AS lately, now() - INTERVAL 1 DAY AS reach
+    SELECT DISTINCT trace_id, run, cause FROM cause_rows
+    WHERE received_at > lately OR trace_id IN (SELECT trace_id FROM span_rows WHERE start_time > reach AND received_at > lately)";
 
-const HOLDERS: &str = "
-    SELECT DISTINCT cluster, namespace, pod, run, trace_id, response_id FROM span_rows
-    WHERE start_time > now() - INTERVAL 1 DAY AND (trace_id IN ? OR response_id IN ?)";
+const HOLDERS: &str =
+    "SELECT DISTINCT ?fields FROM span_rows WHERE start_time > now() - INTERVAL 1 DAY AND trace_id IN ?";
 
 #[derive(Default)]
 pub(crate) struct Recalls {
@@ -54,11 +53,10 @@ struct Holding {
     pod: String,
     run: u64,
     trace_id: String,
-    response_id: String,
 }
 
 impl Recalls {
-    pub(crate) async fn run(self: Arc<Self>, database: Arc<Database>) -> Result<()> {
+    pub(crate) async fn run(self: Arc<Self>, backend: Arc<Backend>) -> Result<()> {
         let mut matched = None::<Instant>;
         loop {
             _ = tokio::time::timeout(LONGEST_PAUSE, self.news.notified()).await;
@@ -67,7 +65,7 @@ impl Recalls {
             }
             let started = Instant::now();
             let lately = matched.map_or(CATCH_UP, |matched| CATCH_UP.min(matched.elapsed() + OVERLAP));
-            match self.match_up(&database, lately.as_secs()).await {
+            match self.match_up(&backend.database, lately.as_secs()).await {
                 Ok(()) => matched = Some(started),
                 Err(error) => tracing::warn!("cannot look for text to call in: {}", Causes(&error)),
             }
@@ -78,19 +76,19 @@ impl Recalls {
 
     async fn match_up(&self, database: &Database, lately: u64) -> clickhouse::error::Result<()> {
         let mut causes = HashMap::<String, Vec<(u64, Cause)>>::new();
-        let found = database.store.query(CAUSES).bind(lately).bind(lately).fetch_all::<(String, u64, String)>();
-        for (subject, run, cause) in found.await? {
-            causes.entry(subject).or_default().extend(serde_json::from_str(&cause).map(|cause| (run, cause)));
+        for (trace_id, run, cause) in
+            database.fetch::<(String, u64, String)>(|db| db.query(CAUSES).bind(lately)).await?
+        {
+            causes.entry(trace_id).or_default().extend(serde_json::from_str(&cause).map(|cause| (run, cause)));
         }
-        // A response's id can be several times as long as a trace's, and each is in the query twice.
-        for subjects in Vec::from_iter(causes.keys()).chunks(IDS_PER_QUERY / 10) {
-            for holding in database.store.query(HOLDERS).bind(subjects).bind(subjects).fetch_all::<Holding>().await? {
-                let Holding { cluster, namespace, pod, run, trace_id, response_id } = holding;
-                let holder = Holder { cluster, namespace, pod, run };
-                let about = [&trace_id, &response_id].into_iter().filter_map(|subject| causes.get(subject)).flatten();
-                for (_, cause) in about.filter(|(from, _)| *from != run) {
-                    self.mail.post(&holder, line(&Recall { trace_id: trace_id.clone(), cause: cause.clone() }));
-                }
+        if causes.is_empty() {
+            return Ok(());
+        }
+        let holdings = database.fetch::<Holding>(|db| db.query(HOLDERS).bind(Vec::from_iter(causes.keys()))).await?;
+        for Holding { cluster, namespace, pod, run, trace_id } in holdings {
+            let holder = Holder { cluster, namespace, pod, run };
+            for (_, cause) in causes[&trace_id].iter().filter(|(from, _)| *from != run) {
+                self.mail.post(&holder, line(&Recall { trace_id: trace_id.clone(), cause: cause.clone() }));
             }
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The small, transactional state: SQLite in the data folder, or PostgreSQL where there are replicas.
 
+pub(crate) mod records;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,7 +10,8 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, Executor};
 
 /// The state's version is how many of these have been applied. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/state/0001_ledger.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/state/0001_state.sql")];
+pub(crate) const VERSION: usize = MIGRATIONS.len();
 const FILE: &str = "state.db";
 const POSTGRES_CONNECTIONS: u32 = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -52,7 +55,7 @@ async fn migrate(pool: &AnyPool, is_shared: bool) -> Result<()> {
     transaction.execute("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)").await?;
     let current: i64 =
         sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations").fetch_one(&mut *transaction).await?;
-    let known = MIGRATIONS.len() as i64;
+    let known = VERSION as i64;
     ensure!(
         current <= known,
         "the state has version {current}, and this release knows only up to {known}; run a newer release"

@@ -3,21 +3,29 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::credential::random_token;
+use tracekeep_protocol::store_secret::MASTER_KEY;
 use tracekeep_service::admin::{self, Readiness};
-use tracekeep_service::files::DirLock;
+use tracekeep_service::files::{self, DirLock};
 use tracekeep_service::{Supervisor, bind, serve, tls};
 
-use crate::api::{Api, IngestRoom};
+use crate::DataDir;
+use crate::api::Api;
+use crate::backend::{Backend, Backends};
 use crate::engine::Engine;
 use crate::identity::StoreIdentity;
+use crate::ingest::Ingest;
+use crate::keys::MasterKey;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
-use crate::{DataDir, migrations, state};
+
+pub const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Config {
     pub data: DataDir,
@@ -26,20 +34,29 @@ pub struct Config {
     /// Where the operator's Secret is mounted. Without one the store makes its own keys.
     pub identity_dir: Option<PathBuf>,
     pub backends: Backends,
+    /// How often expired text is taken off the disk.
+    pub sweep_interval: Duration,
 }
 
-/// What takes the place of the data folder, for a store with replicas.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Backends {
-    /// Keep the budget ledger in this PostgreSQL database instead of SQLite
-    #[arg(long, value_name = "URL", env = "TRACEKEEP_POSTGRES_URL", hide_env_values = true)]
-    pub postgres_url: Option<String>,
+impl Config {
+    pub(crate) fn master_key_path(&self) -> PathBuf {
+        self.identity_dir.as_deref().unwrap_or(self.data.path()).join(MASTER_KEY)
+    }
+
+    pub(crate) fn existing_master_key(&self) -> Result<Option<MasterKey>> {
+        Ok(files::read_if_present(&self.master_key_path())?.as_deref().map(MasterKey::new))
+    }
+
+    pub(crate) fn master_key(&self) -> Result<MasterKey> {
+        Ok(MasterKey::new(&files::secret(&self.master_key_path(), || Ok(random_token()))?))
+    }
 }
 
 /// A store that is serving.
 pub struct Store {
     data: DataDir,
-    engine: Engine,
+    backend: Arc<Backend>,
+    engine: Option<Engine>,
     tasks: Supervisor,
     _lock: DirLock,
 }
@@ -62,39 +79,53 @@ impl Store {
         }
         let identity = config.identity_dir.as_deref().map_or_else(|| data.own_identity(), StoreIdentity::mounted)?;
         let listener = bind(config.listen)?;
-        let ledger = Arc::new(Ledger::new(state::open(data.path(), config.backends.postgres_url.as_deref()).await?));
-        let (engine, database) = Engine::start(&data.path().join("engine")).await?;
-        migrations::apply(&database).await?;
-
+        let (backend, engine) = Backend::open(&data, &config.backends, config.master_key()?, true).await?;
+        backend.recover_erasures().await.context("cannot make sure that what was erased still is")?;
         let url = format!("https://127.0.0.1:{}", listener.local_addr()?.port());
-        let secrets = data.secrets()?;
-        let access = StoreAccess { url, ca: identity.ca, token: secrets.reader_token.clone() };
-        let (database, recalls) = (Arc::new(database), Arc::<Recalls>::default());
-        tasks.spawn("calling in text", recalls.clone().run(database.clone()));
+        let access = StoreAccess { url, ca: identity.ca, token: backend.root_token().await? };
+
+        let (ledger, backend, metrics) =
+            (Arc::new(Ledger::new(backend.state.clone())), Arc::new(backend), Arc::new(metrics));
+        let ((ingest, writer), recalls) = (Ingest::new(), Arc::<Recalls>::default());
+        tasks.spawn_graceful("ingest", writer.run(backend.clone(), recalls.clone(), metrics.clone()));
+        tasks.spawn("calling in text", recalls.clone().run(backend.clone()));
         tasks.spawn("ending lapsed leases", ledger.clone().sweep_forever());
+        tasks.spawn("expiry", backend.clone().maintain(config.sweep_interval));
         if config.admin.is_some() {
             tasks.spawn("the budgets' metrics", metrics.budgets.clone().follow(ledger.clone()));
         }
-        let (verifier, ingest_room) = (identity.verifier, IngestRoom::default());
-        let router =
-            Api { database, ledger, recalls, verifier, secrets, metrics, ingest_room, stop: stop.clone() }.router();
+        let api = Api {
+            backend: backend.clone(),
+            ingest,
+            ledger,
+            recalls,
+            verifier: identity.verifier,
+            metrics,
+            stop: stop.clone(),
+        };
         tasks.spawn_graceful(
             "the API",
-            serve(listener, Some(tls::server_config(&identity.certified)?), router, stop.clone()),
+            serve(listener, Some(tls::server_config(&identity.certified)?), api.router(), stop.clone()),
         );
         data.publish(&access)?;
         readiness.set(true);
         tracing::info!(url = access.url, "serving");
-        Ok(Some(Self { data, engine, tasks, _lock: lock }))
+        Ok(Some(Self { data, backend, engine, tasks, _lock: lock }))
     }
 
     /// Returns once the store has stopped, or failed.
     pub async fn wait(mut self) -> Result<()> {
-        let served = tokio::select! {
-            served = self.tasks.wait() => served,
-            error = self.engine.died() => Err(error),
+        let served = match &mut self.engine {
+            Some(engine) => {
+                tokio::select! { served = self.tasks.wait() => served, error = engine.died() => Err(error) }
+            }
+            None => self.tasks.wait().await,
         };
         self.data.withdraw();
-        served.and(self.engine.stop().await)
+        let signed = self.backend.checkpoint().await.context("cannot sign the audit log");
+        if let Some(engine) = self.engine {
+            engine.stop().await?;
+        }
+        served.and(signed)
     }
 }

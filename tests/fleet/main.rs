@@ -16,7 +16,7 @@ use reqwest::Client;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_tests::{Postgres, Sidecar, Store, eventually, output};
+use tracekeep_tests::{Postgres, Setup, Sidecar, Store, eventually, output};
 
 use crate::balancer::Balancer;
 use crate::provider::{MAX_TOKENS, Provider, TOKENS_PER_CALL};
@@ -48,7 +48,7 @@ async fn on_sqlite() {
 #[tokio::test]
 async fn on_postgresql_with_two_replicas() {
     let (_alone, postgres) = (ALONE.lock().await, Postgres::start().await);
-    let first = Store::start_with(&[&format!("--postgres-url={}", postgres.url)]).await;
+    let first = Store::start_on(Setup::Embedded, &[&format!("--postgres-url={}", postgres.url)]).await;
     all_scenarios(Ledger { stores: vec![first.replica().await, first], postgres: Some(postgres) }).await;
 }
 

@@ -1,8 +1,12 @@
 //! Runs the built binaries against servers on loopback, for the tests and the benchmark.
 #![expect(clippy::unwrap_used, reason = "in a test rig, a panic is the report")]
 
+mod backends;
+mod disk;
 mod postgres;
 mod process;
+mod s3;
+mod shards;
 mod sidecar;
 mod spans;
 mod store;
@@ -10,11 +14,12 @@ mod upstream;
 
 use std::time::Duration;
 
+pub use backends::{Servers, Setup};
 pub use postgres::{Postgres, free_port};
 pub use process::{Process, binary, files_under, output, repository};
 pub use sidecar::{Finished, Sidecar, policy_file};
 pub use spans::{Span, parse_spans};
-pub use store::{Store, first_row};
+pub use store::{Home, Store, first_row};
 pub use upstream::{Upstream, read_head};
 
 /// Long enough for a busy machine; only a failing test waits it out.

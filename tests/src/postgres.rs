@@ -47,6 +47,10 @@ impl Postgres {
         Self::spawn(dir, free_port()).await
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+
     /// Stops it without a checkpoint, as a crash would.
     pub async fn crash_and_restart(mut self) -> Self {
         self.process.signal(Signal::QUIT).await;

@@ -91,8 +91,13 @@ impl Process {
         metrics.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or(0.0)
     }
 
-    pub async fn signal(&mut self, signal: Signal) -> ExitStatus {
+    pub fn send(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.id() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Waits for it to end.
+    pub async fn signal(&mut self, signal: Signal) -> ExitStatus {
+        self.send(signal);
         self.wait().await
     }
 

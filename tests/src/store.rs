@@ -1,8 +1,14 @@
-//! A store with its real engine.
+//! A store with its real databases.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::{ObjectStore, ObjectStoreExt};
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -10,73 +16,165 @@ use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::query::{SQL_PATH, SqlFormat, SqlQuery};
 use tracekeep_service::tls::private_client;
 
-use crate::{Process, binary, output};
+use crate::disk::files_with;
+use crate::{Process, Servers, Setup, binary, output};
 
 pub struct Store {
     pub process: Process,
-    pub dir: TempDir,
     pub listen: String,
+    pub home: Home,
+}
+
+/// All that outlasts a store's process.
+pub struct Home {
+    pub dir: TempDir,
+    pub servers: Option<Arc<Servers>>,
     args: Vec<String>,
+}
+
+impl Home {
+    pub async fn new(setup: Setup, args: &[&str]) -> Self {
+        let servers = if setup == Setup::External { Some(Servers::start().await.into()) } else { None };
+        Self { dir: tempfile::tempdir().unwrap(), servers, args: args.iter().map(|arg| (*arg).to_owned()).collect() }
+    }
+
+    /// Gives it the keys that a cluster's replicas would all mount.
+    pub fn with_keys_of(self, other: &Self) -> Self {
+        fs::create_dir_all(self.dir.path().join("store")).unwrap();
+        for key in ["store/authority.pem", "store/credential.key", "store/master.key"] {
+            fs::copy(other.dir.path().join(key), self.dir.path().join(key)).unwrap();
+        }
+        self
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = binary("tracekeep-store");
+        command.envs(self.servers.iter().flat_map(|servers| servers.variables()));
+        command.arg("--data-dir").arg(self.dir.path()).args(&self.args).args(args);
+        command
+    }
+
+    pub async fn start(self) -> Store {
+        self.start_at("127.0.0.1:0").await
+    }
+
+    async fn start_at(self, listen: &str) -> Store {
+        let mut command = self.command(&["--listen", listen, "--admin-listen=127.0.0.1:0"]);
+        let mut process = Process::spawn(&mut command, self.dir.path().join("log"));
+        Store { listen: process.logged("url").await.replace("https://", ""), process, home: self }
+    }
+
+    pub fn object_store(&self) -> Box<dyn ObjectStore> {
+        match &self.servers {
+            Some(servers) => Box::new(servers.s3.client.clone()),
+            None => {
+                let dir = self.dir.path().join("store/objects");
+                fs::create_dir_all(&dir).unwrap();
+                Box::new(LocalFileSystem::new_with_prefix(dir).unwrap())
+            }
+        }
+    }
+
+    /// Those whose names start so.
+    pub async fn objects(&self, start: &str) -> BTreeMap<String, Vec<u8>> {
+        let (store, mut objects) = (self.object_store(), BTreeMap::new());
+        for meta in store.list(None).try_collect::<Vec<_>>().await.unwrap() {
+            if let Ok(object) = store.get(&meta.location).await
+                && meta.location.as_ref().starts_with(start)
+            {
+                objects.insert(meta.location.to_string(), object.bytes().await.unwrap().into());
+            }
+        }
+        objects
+    }
+
+    /// Every file and object, of any database, that has `text` in it.
+    pub async fn places_with(&self, text: &str) -> Vec<String> {
+        let external = self.servers.iter().flat_map(|servers| {
+            servers.shards.iter().map(|shard| shard.data_dir()).chain([servers.postgres.data_dir()])
+        });
+        let files = external.chain([self.dir.path().to_owned()]).flat_map(|dir| files_with(text, &dir));
+        let objects =
+            self.objects("").await.into_iter().filter(|(_, bytes)| String::from_utf8_lossy(bytes).contains(text));
+        files.map(|path| path.display().to_string()).chain(objects.map(|(name, _)| name)).collect()
+    }
 }
 
 impl Store {
     pub async fn start() -> Self {
-        Self::start_with(&[]).await
+        Self::start_on(Setup::Embedded, &[]).await
     }
 
-    pub async fn start_with(args: &[&str]) -> Self {
-        Self::spawn(tempfile::tempdir().unwrap(), "127.0.0.1:0", args.iter().map(|arg| (*arg).to_owned()).collect())
-            .await
+    pub async fn start_on(setup: Setup, args: &[&str]) -> Self {
+        Home::new(setup, args).await.start().await
     }
 
-    /// Another with the same arguments, and the keys that a cluster's replicas would all mount.
+    /// Another on the same servers.
     pub async fn replica(&self) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        fs::create_dir(dir.path().join("store")).unwrap();
-        for key in ["store/authority.pem", "store/credential.key"] {
-            fs::copy(self.dir.path().join(key), dir.path().join(key)).unwrap();
-        }
-        Self::spawn(dir, "127.0.0.1:0", self.args.clone()).await
+        let home = Home {
+            dir: tempfile::tempdir().unwrap(),
+            servers: self.home.servers.clone(),
+            args: self.home.args.clone(),
+        };
+        home.with_keys_of(&self.home).start().await
     }
 
     /// On the same folder and port, once this one has been stopped or killed.
     pub async fn restart(self) -> Self {
-        Self::spawn(self.dir, &self.listen, self.args).await
-    }
-
-    async fn spawn(dir: TempDir, listen: &str, args: Vec<String>) -> Self {
-        let mut command = binary("tracekeep-store");
-        command.arg("--data-dir").arg(dir.path()).args(["--listen", listen, "--admin-listen=127.0.0.1:0"]);
-        let mut process = Process::spawn(command.args(&args), dir.path().join("log"));
-        Self { listen: process.logged("url").await.replace("https://", ""), process, dir, args }
+        self.home.start_at(&self.listen).await
     }
 
     /// A file with which a sidecar of this namespace can write, and what it holds.
     pub async fn credential(&self, namespace: &str) -> (PathBuf, StoreAccess) {
-        let mut command = binary("tracekeep-store");
-        command.args(["credential", "--workload=agent", "--namespace", namespace, "--data-dir"]).arg(self.dir.path());
-        let (json, path) = (output(&mut command).await.unwrap(), self.dir.path().join(format!("{namespace}.json")));
+        let mut command = self.home.command(&["credential", "--workload=agent", "--namespace", namespace]);
+        let (json, path) =
+            (output(&mut command).await.unwrap(), self.home.dir.path().join(format!("{namespace}.json")));
         fs::write(&path, &json).unwrap();
         (path, serde_json::from_str(&json).unwrap())
     }
 
+    /// As the admin `root`.
     pub fn cli(&self, args: &[&str]) -> Command {
         let mut command = binary("tracekeep");
-        command.args(args).arg("--data-dir").arg(self.dir.path());
+        command.args(args).arg("--data-dir").arg(self.home.dir.path());
         command
     }
 
-    pub async fn reader(&self) -> StoreAccess {
-        let printed = output(binary("tracekeep-store").args(["access", "--data-dir"]).arg(self.dir.path())).await;
-        serde_json::from_str(&printed.unwrap()).unwrap()
+    /// What a command that must succeed prints with `--json`.
+    pub async fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&output(self.cli(args).arg("--json")).await.unwrap()).unwrap_or_default()
+    }
+
+    /// Takes the arguments of `tracekeep token create`.
+    pub async fn token(&self, args: &str) -> String {
+        let args: Vec<_> = ["token", "create"].into_iter().chain(args.split(' ')).collect();
+        self.json(&args).await["token"].as_str().unwrap().to_owned()
+    }
+
+    pub fn root(&self) -> StoreAccess {
+        serde_json::from_slice(&fs::read(self.home.dir.path().join("store/access.json")).unwrap()).unwrap()
+    }
+
+    pub fn request(&self, method: Method, path: &str, token: &str) -> RequestBuilder {
+        let StoreAccess { url, ca, .. } = self.root();
+        private_client(&ca).unwrap().build().unwrap().request(method, url + path).bearer_auth(token)
+    }
+
+    /// Each row's values, or the refusal.
+    pub async fn rows_as(&self, token: &str, sql: &str) -> Result<Vec<Value>, String> {
+        let query = SqlQuery { sql: sql.into(), format: SqlFormat::JsonLines };
+        let response = self.request(Method::POST, SQL_PATH, token).json(&query).send().await.unwrap();
+        let (is_success, text) = (response.status().is_success(), response.text().await.unwrap());
+        if is_success { Ok(text.lines().map(first_row).collect()) } else { Err(text) }
+    }
+
+    pub async fn rows(&self, sql: &str) -> Vec<Value> {
+        self.rows_as(&self.root().token, sql).await.unwrap()
     }
 
     /// The values of the first row.
     pub async fn row(&self, sql: &str) -> Value {
-        let StoreAccess { url, ca, token } = self.reader().await;
-        let request = private_client(&ca).unwrap().build().unwrap().post(url + SQL_PATH).bearer_auth(token);
-        let response = request.json(&SqlQuery { sql: sql.into(), format: SqlFormat::JsonLines }).send().await;
-        first_row(&response.unwrap().text().await.unwrap())
+        self.rows(sql).await.into_iter().next().unwrap_or_else(|| panic!("no rows: {sql}"))
     }
 }
 

@@ -141,7 +141,7 @@ async fn a_secret_in_any_position_of_any_format_leaves_no_trace() {
         stored += &store.row(&format!("SELECT groupArray(toString(tuple(*))) FROM {table}")).await.to_string();
     }
     stored.extend(
-        files_under(store.dir.path())
+        files_under(store.home.dir.path())
             .iter()
             .map(|file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()),
     );

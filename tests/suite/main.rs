@@ -8,7 +8,6 @@ mod context;
 mod export;
 mod frameworks;
 mod leaks;
-mod recalls;
 mod redaction;
 mod relay;
 mod reported;

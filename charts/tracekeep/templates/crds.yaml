@@ -157,6 +157,10 @@ spec:
                         to the whole turn.
                       type: object
                       properties:
+                        raw:
+                          description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
+                          type: string
+                          maxLength: 32
                         redacted:
                           description: "The lifetime of redacted text. Default: 30d."
                           type: string
@@ -165,6 +169,49 @@ spec:
                           description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
                           type: string
                           maxLength: 32
+                        candidates:
+                          description: "The lifetime of the ids and scores of search hits that reached no later prompt. Default: that of facts."
+                          type: string
+                          maxLength: 32
+                        sampled:
+                          description: Other lifetimes for the text of turns that were kept by percent.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
+                        anomalies:
+                          description: Other lifetimes for the text of turns that were kept as anomalies.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
+                        highRisk:
+                          description: Other lifetimes for the text of turns that touched a high-risk route.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                   - name
@@ -268,6 +315,10 @@ spec:
               retention:
                 type: object
                 properties:
+                  raw:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
                   redacted:
                     type: string
                     maxLength: 32
@@ -276,6 +327,49 @@ spec:
                     type: string
                     maxLength: 32
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                  candidates:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of the ids and scores of search hits that reached no later prompt. Default: that of facts."
+                  sampled:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that were kept by percent.
+                    x-kubernetes-preserve-unknown-fields: true
+                  anomalies:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that were kept as anomalies.
+                    x-kubernetes-preserve-unknown-fields: true
+                  highRisk:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that touched a high-risk route.
+                    x-kubernetes-preserve-unknown-fields: true
                 description: How long the store keeps each tier.
                 x-kubernetes-preserve-unknown-fields: true
               budgets:
@@ -536,6 +630,14 @@ spec:
                   Where requests say who the user is and what the call is for, if not under the
                   usual names.
                 x-kubernetes-preserve-unknown-fields: true
+              factAttributes:
+                type: array
+                items:
+                  type: string
+                description: >-
+                  Globs for the keys of string attributes on the agent's own spans that are
+                  facts, and not text. Under a ClusterTracePolicy, only its own list counts.
+                maxItems: 256
               requestStreamUsage:
                 type: boolean
                 description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."
@@ -730,14 +832,20 @@ spec:
                   retention:
                     type: object
                     properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: >-
+                          For the original text. A maximum permits the raw tier, and a minimum requires
+                          it.
                       redacted:
                         type: string
                         maxLength: 32
-                        description: "The lifetime of redacted text. Default: 30d."
+                        description: For redacted text.
                       facts:
                         type: string
                         maxLength: 32
-                        description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                        description: For facts.
                     description: For each tier's lifetime.
                     x-kubernetes-preserve-unknown-fields: true
                 description: The least that any policy can set.
@@ -752,14 +860,20 @@ spec:
                   retention:
                     type: object
                     properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: >-
+                          For the original text. A maximum permits the raw tier, and a minimum requires
+                          it.
                       redacted:
                         type: string
                         maxLength: 32
-                        description: "The lifetime of redacted text. Default: 30d."
+                        description: For redacted text.
                       facts:
                         type: string
                         maxLength: 32
-                        description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                        description: For facts.
                     description: For each tier's lifetime.
                     x-kubernetes-preserve-unknown-fields: true
                 description: >-
@@ -892,6 +1006,10 @@ spec:
                         to the whole turn.
                       type: object
                       properties:
+                        raw:
+                          description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
+                          type: string
+                          maxLength: 32
                         redacted:
                           description: "The lifetime of redacted text. Default: 30d."
                           type: string
@@ -900,6 +1018,49 @@ spec:
                           description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
                           type: string
                           maxLength: 32
+                        candidates:
+                          description: "The lifetime of the ids and scores of search hits that reached no later prompt. Default: that of facts."
+                          type: string
+                          maxLength: 32
+                        sampled:
+                          description: Other lifetimes for the text of turns that were kept by percent.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
+                        anomalies:
+                          description: Other lifetimes for the text of turns that were kept as anomalies.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
+                        highRisk:
+                          description: Other lifetimes for the text of turns that touched a high-risk route.
+                          type: object
+                          properties:
+                            raw:
+                              description: For the original text.
+                              type: string
+                              maxLength: 32
+                            redacted:
+                              description: For the redacted text.
+                              type: string
+                              maxLength: 32
+                          x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                   - name
@@ -1003,6 +1164,10 @@ spec:
               retention:
                 type: object
                 properties:
+                  raw:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
                   redacted:
                     type: string
                     maxLength: 32
@@ -1011,6 +1176,49 @@ spec:
                     type: string
                     maxLength: 32
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                  candidates:
+                    type: string
+                    maxLength: 32
+                    description: "The lifetime of the ids and scores of search hits that reached no later prompt. Default: that of facts."
+                  sampled:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that were kept by percent.
+                    x-kubernetes-preserve-unknown-fields: true
+                  anomalies:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that were kept as anomalies.
+                    x-kubernetes-preserve-unknown-fields: true
+                  highRisk:
+                    type: object
+                    properties:
+                      raw:
+                        type: string
+                        maxLength: 32
+                        description: For the original text.
+                      redacted:
+                        type: string
+                        maxLength: 32
+                        description: For the redacted text.
+                    description: Other lifetimes for the text of turns that touched a high-risk route.
+                    x-kubernetes-preserve-unknown-fields: true
                 description: How long the store keeps each tier.
                 x-kubernetes-preserve-unknown-fields: true
               budgets:
@@ -1271,6 +1479,14 @@ spec:
                   Where requests say who the user is and what the call is for, if not under the
                   usual names.
                 x-kubernetes-preserve-unknown-fields: true
+              factAttributes:
+                type: array
+                items:
+                  type: string
+                description: >-
+                  Globs for the keys of string attributes on the agent's own spans that are
+                  facts, and not text. Under a ClusterTracePolicy, only its own list counts.
+                maxItems: 256
               requestStreamUsage:
                 type: boolean
                 description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."

@@ -48,6 +48,9 @@ pub(crate) fn tree(trace: &Trace, full: bool) -> String {
         duration(summary.end - summary.start),
         totals(&summary.totals),
     );
+    if trace.is_withheld {
+        text += "Your role may not read its text.\n";
+    }
     let nodes = lay_out(&trace.spans);
     let rows: Vec<_> = nodes.iter().map(row).collect();
     let mut shown = HashSet::new();

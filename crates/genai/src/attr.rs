@@ -73,6 +73,7 @@ pub const TOOL_CALLS: &str = "tracekeep.tool.calls";
 pub const USAGE_ESTIMATED: &str = "tracekeep.usage.estimated";
 pub const COST_USD: &str = "tracekeep.cost.usd";
 pub const USAGE_BACKGROUND: &str = "tracekeep.usage.background";
+pub const USAGE_PENDING: &str = "tracekeep.usage.pending";
 pub const COST_SOURCE: &str = "tracekeep.cost.source";
 pub const RATE_INPUT: &str = "tracekeep.rate.input";
 pub const RATE_OUTPUT: &str = "tracekeep.rate.output";

@@ -168,6 +168,7 @@ impl CallRecord<'_> {
     /// The facts of the HTTP exchange.
     pub fn describe_exchange(&self, attributes: &mut Attributes) {
         attributes.add(attr::HTTP_METHOD, self.head.method.to_string());
+        attributes.add_some(attr::USAGE_PENDING, self.is_pending().then_some(true));
         attributes.add_some(attr::HTTP_STATUS, self.status.map(|status| status.as_u16()));
         attributes.add_some(attr::RESEND_COUNT, self.head.resend_count().filter(|&count| count > 0));
     }

@@ -37,7 +37,7 @@ pub use refusal::{Denial, ErrorStyle};
 pub use reply::{Failure, Reply, RpcAnswer};
 pub use reported::{Fields, Reported};
 pub use request::{Asked, Request, Unparsed};
-pub use span::{Attributes, Span, SpanId, SpanKind, TraceId, Value};
+pub use span::{Attributes, MAX_FACT_BYTES, Span, SpanId, SpanKind, TraceId, Value};
 pub use stream_usage::{UsageChunkFilter, ask_for_usage, may_omit_usage};
 pub use usage::Usage;
 pub use wire::{BodyCopy, Decompressor, ReplyReader, Unreadable};

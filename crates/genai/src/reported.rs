@@ -88,6 +88,19 @@ impl Reported {
         }
     }
 
+    /// Makes facts of the agent's own string attributes that a policy lists.
+    pub fn promote(&mut self, is_listed: impl Fn(&str) -> bool) {
+        for (slot, document) in &mut self.content {
+            if let (Slot::Attributes, Document::Json(Json::Object(fields))) = (slot, document) {
+                fields.retain(|key, value| {
+                    let fact =
+                        value.as_str().filter(|_| is_listed(key) && !tracekeep_redact::is_credential_parameter(key));
+                    fact.map(|text| self.attributes.add(key.clone(), text.to_owned())).is_none()
+                });
+            }
+        }
+    }
+
     /// The facts that say what the step was. A span that repeats another leaves them out, so that
     /// nothing counts it again.
     pub fn describe(&self, attributes: &mut Attributes) {

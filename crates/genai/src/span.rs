@@ -9,7 +9,7 @@ pub type TraceId = [u8; 16];
 pub type SpanId = [u8; 8];
 
 /// Facts are kept for every call, so no name from the wire may be long enough to carry a prompt.
-const MAX_TEXT_BYTES: usize = 256;
+pub const MAX_FACT_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
@@ -125,7 +125,7 @@ impl Scrub for Span {
         // Cut after scanning, or half an identifier would pass.
         let mut scrub = |text: &mut String| {
             text.scrub(scrubber);
-            text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+            text.truncate(text.floor_char_boundary(MAX_FACT_BYTES));
         };
         scrub(&mut self.name);
         for (key, value) in &mut self.attributes.0 {

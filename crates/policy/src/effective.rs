@@ -210,6 +210,18 @@ impl EffectivePolicy {
         self.samplings().any(|sampling| sampling.is_low_score(name, score))
     }
 
+    /// Whether any turn's original text may be wanted, so that the bytes of calls must be held.
+    pub fn may_keep_raw(&self) -> bool {
+        self.policies.iter().any(Policy::names_raw) && self.policies.iter().all(Policy::permits_raw)
+    }
+
+    /// Whether a string under this key, on one of the agent's own spans, is a fact.
+    pub fn is_fact(&self, key: &str) -> bool {
+        let has_floor = self.floors().next().is_some();
+        let deciding = self.policies.iter().filter(|policy| policy.is_cluster_wide() || !has_floor);
+        deciding.flat_map(|policy| &policy.spec.fact_attributes).any(|glob| glob.matches(key))
+    }
+
     pub fn scans_every_call(&self) -> bool {
         self.specs().filter_map(|spec| spec.redaction.as_ref()).any(|redaction| redaction.scan_every_call == Some(true))
     }

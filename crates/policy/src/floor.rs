@@ -5,7 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Percent, Retention, Tier};
+use crate::retention::{RetentionBound, Tier};
+use crate::spec::Percent;
 use crate::{Problem, Selector};
 
 /// A floor for the agent pods of many namespaces. No TracePolicy can loosen it.
@@ -31,7 +32,7 @@ pub struct Bounds {
     pub sampling_percent: Option<Percent>,
     /// For each tier's lifetime.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retention: Option<Retention>,
+    pub retention: Option<RetentionBound>,
 }
 
 impl Bounds {
@@ -40,7 +41,7 @@ impl Bounds {
     }
 
     pub(crate) fn lifetime(&self, tier: Tier) -> Option<Duration> {
-        Some(tier(self.retention.as_ref()?)?.0)
+        self.retention.as_ref()?.of(tier)
     }
 }
 
@@ -51,9 +52,9 @@ impl Floor {
             (least > most)
                 .then(|| Problem::at(format!("spec.minimum.{field}"), "is above the maximum; change one of them"))
         };
-        let tiers = Retention::TIERS.into_iter().filter_map(|(name, tier)| {
-            crossed(&format!("retention.{name}"), &|bounds| Some(bounds.lifetime(tier)?.as_secs_f64()))
-        });
+        let tiers = [("raw", Tier::Raw), ("redacted", Tier::Redacted), ("facts", Tier::Facts)].into_iter().filter_map(
+            |(name, tier)| crossed(&format!("retention.{name}"), &|bounds| Some(bounds.lifetime(tier)?.as_secs_f64())),
+        );
         let selector = self.namespace_selector.iter().flat_map(|selector| selector.faults("spec.namespaceSelector"));
         tiers.chain(crossed("samplingPercent", &Bounds::percent)).chain(selector).collect()
     }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::title;
 use crate::problem::suggest;
+use crate::retention::{Retention, Tier};
 use crate::spec::Redaction;
 use crate::{BUILT_IN_SCHEMAS, CLUSTER_KIND, Call, Floor, KIND, Labels, Problem, Route, Selector, TracePolicySpec};
 
@@ -67,6 +68,18 @@ impl Policy {
     /// Whether the call belongs to one of the routes with these names.
     pub fn routes_to(&self, names: &[String], call: &Call<'_>) -> bool {
         self.route(call).is_some_and(|route| names.contains(&route.name))
+    }
+
+    /// Whether it asks for the raw tier anywhere.
+    pub(crate) fn names_raw(&self) -> bool {
+        let of_routes = self.spec.routes.iter().filter_map(|route| route.retention.as_ref());
+        let least = self.floor.as_ref().and_then(|floor| floor.minimum.as_ref()?.lifetime(Tier::Raw));
+        least.is_some() || of_routes.chain(&self.spec.retention).any(Retention::names_raw)
+    }
+
+    pub(crate) fn permits_raw(&self) -> bool {
+        let has_maximum = |floor: &Floor| floor.maximum.as_ref().is_some_and(|most| most.lifetime(Tier::Raw).is_some());
+        self.floor.as_ref().is_none_or(has_maximum) || self.names_raw()
     }
 
     pub(crate) fn route(&self, call: &Call<'_>) -> Option<&Route> {

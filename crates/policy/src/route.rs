@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::glob::{HostGlob, NameGlob, PathGlob};
-use crate::spec::{Percent, Retention};
+use crate::retention::Retention;
+use crate::spec::Percent;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Route {

@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::glob::NameGlob;
 use crate::preset::Preset;
 use crate::prices::Dollars;
+use crate::retention::Retention;
 use crate::{Budget, KeepReason, Period, RateLimit, Route, Selector};
 
 /// How the calls of the selected agent pods are traced, sampled, redacted and retained.
@@ -46,6 +47,11 @@ pub struct TracePolicySpec {
     /// Where requests say who the user is and what the call is for, if not under the usual names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<Context>,
+    /// Globs for the keys of string attributes on the agent's own spans that are facts, and not text.
+    /// Under a ClusterTracePolicy, only its own list counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub fact_attributes: Vec<NameGlob>,
     /// Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The
     /// extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,22 +106,6 @@ pub struct Redaction {
     /// personal data in it. It costs CPU. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scan_every_call: Option<bool>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Retention {
-    /// The lifetime of redacted text. Default: 30d.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub redacted: Option<Period>,
-    /// The lifetime of facts: tokens, cost, timing and outcome. Default: 400d.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub facts: Option<Period>,
-}
-
-pub(crate) type Tier = fn(&Retention) -> Option<Period>;
-
-impl Retention {
-    pub(crate) const TIERS: [(&str, Tier); 2] = [("redacted", |tiers| tiers.redacted), ("facts", |tiers| tiers.facts)];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -51,7 +51,8 @@ fn the_narrowest_policy_sets_a_value_and_ties_go_to_the_smaller() {
         json!({"selector": selector, "sampling": {"percent": 20}}),
     ])
     .treatment(&Call::default());
-    assert_eq!((treatment.percent, treatment.facts_lifetime, treatment.content_lifetime), (20.0, DAY * 10, DAY * 30));
+    let text_lifetime = treatment.redacted.of(KeepReason::Sampled);
+    assert_eq!((treatment.percent, treatment.facts_lifetime, text_lifetime), (20.0, DAY * 10, DAY * 30));
 }
 
 #[test]

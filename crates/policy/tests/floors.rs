@@ -80,7 +80,7 @@ fn order_never_matters_and_no_namespace_loosens_a_floor() {
             let (floor, merged) = (alone.treatment(&call), together.treatment(&call));
             assert!(floor.content || !merged.content, "seed {seed}: text that the floor withholds");
             assert!(!floor.high_risk || (merged.high_risk && merged.content == floor.content), "seed {seed}");
-            assert!(!floor.own_lifetime || merged.content_lifetime == floor.content_lifetime, "seed {seed}");
+            assert!(!floor.redacted.is_own || merged.redacted == floor.redacted, "seed {seed}");
             let failed = Signs { shortfall: Some(KeepReason::Error), ..Signs::default() };
             let verdicts =
                 [(&alone, &floor), (&together, &merged)].map(|(policy, it)| policy.verdict(it, &[255; 16], &failed));
@@ -91,7 +91,9 @@ fn order_never_matters_and_no_namespace_loosens_a_floor() {
                         .as_str()
                         .map(|days| DAY * days.trim_end_matches('d').parse().unwrap())
                 };
-                for (tier, lifetime) in [("redacted", merged.content_lifetime), ("facts", merged.facts_lifetime)] {
+                for (tier, lifetime) in
+                    [("redacted", merged.redacted.of(KeepReason::Error)), ("facts", merged.facts_lifetime)]
+                {
                     assert!(
                         days("minimum", tier) <= Some(lifetime)
                             && days("maximum", tier).is_none_or(|most| lifetime <= most)
@@ -117,6 +119,21 @@ fn a_namespace_chooses_within_the_bounds_and_cannot_leave_a_floors_budget_to_est
         let merged = effective(&[floor.clone(), own]);
         assert!(merged.treatment(&Call::default()).percent == given && merged.requests_stream_usage());
     }
+}
+
+#[test]
+fn the_raw_tier_is_off_unless_named_and_under_a_floor_unless_permitted() {
+    let own = check(KIND, 0, &json!({"retention": {"anomalies": {"raw": "20d", "redacted": "90d"}}})).unwrap();
+    let days = |floor: Option<Value>| {
+        let policies: Vec<_> =
+            floor.map(|spec| check(CLUSTER_KIND, 0, &spec).unwrap()).into_iter().chain([own.clone()]).collect();
+        let treatment = effective(&policies).treatment(&Call::default());
+        [KeepReason::Sampled, KeepReason::Error]
+            .map(|why| [treatment.raw, treatment.redacted].map(|it| it.of(why).as_secs() / 86_400))
+    };
+    assert_eq!(days(None), [[0, 30], [20, 90]]);
+    assert_eq!(days(Some(json!({}))), [[0, 30], [0, 90]]);
+    assert_eq!(days(Some(json!({"maximum": {"retention": {"raw": "7d", "redacted": "60d"}}}))), [[0, 30], [7, 60]]);
 }
 
 #[test]

@@ -55,7 +55,10 @@ fn an_error_names_the_file_the_field_and_the_fix() {
     let route = |fields: &str| format!("{{routes: [{{name: a, {fields}}}]}}");
     for (spec, expected) in [
         ("{samplng: {}}".to_owned(), "spec.samplng: unknown field; did you mean `sampling`?"),
-        ("{retention: {text: 1d}}".to_owned(), "spec.retention.text: unknown field; use one of: redacted, facts"),
+        (
+            "{retention: {text: 1d}}".to_owned(),
+            "spec.retention.text: unknown field; use one of: raw, redacted, facts, candidates, sampled, anomalies, highRisk",
+        ),
         ("{retention: {facts: 14}}".to_owned(), "spec.retention.facts: `14` has no unit; write 14d for days"),
         ("{sampling: {percent: 200}}".to_owned(), "spec.sampling.percent: 200 is no percentage; write a number from 0"),
         ("{sampling: {percent: '2,5'}}".to_owned(), "spec.sampling.percent: `2,5` is not a number; write it like"),

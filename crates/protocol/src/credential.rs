@@ -63,7 +63,11 @@ impl Issuer {
     pub fn issue(&self, identity: Identity, expires: SystemTime) -> String {
         let claims = Claims { identity, expires_at: seconds(expires) };
         let claims = BASE64.encode(serde_json::to_vec(&claims).expect("claims have only string keys"));
-        format!("{claims}.{}", BASE64.encode(self.0.sign(claims.as_bytes())))
+        format!("{claims}.{}", self.sign(&claims))
+    }
+
+    pub fn sign(&self, statement: &str) -> String {
+        BASE64.encode(self.0.sign(statement.as_bytes()))
     }
 }
 
@@ -75,10 +79,14 @@ impl Verifier {
         Ok(Self(UnparsedPublicKey::new(&ED25519, key_bytes(public_key)?)))
     }
 
+    pub fn has_signed(&self, statement: &str, signature: &str) -> bool {
+        BASE64.decode(signature).is_ok_and(|signature| self.0.verify(statement.as_bytes(), &signature).is_ok())
+    }
+
     pub fn verify(&self, credential: &str, now: SystemTime) -> Result<Identity, CredentialError> {
         let signed_claims = || {
             let (claims, signature) = credential.split_once('.')?;
-            self.0.verify(claims.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
+            self.has_signed(claims, signature).then_some(())?;
             serde_json::from_slice::<Claims>(&BASE64.decode(claims).ok()?).ok()
         };
         let claims = signed_claims().ok_or(CredentialError::Forged)?;
@@ -90,6 +98,10 @@ impl Verifier {
 pub fn random_token() -> String {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    as_token(&bytes)
+}
+
+pub fn as_token(bytes: &[u8; 32]) -> String {
     BASE64.encode(bytes)
 }
 

@@ -9,6 +9,7 @@ use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
 use crate::feedback;
+use crate::seal::SealKey;
 
 pub const PATH: &str = "/v1/ingest";
 /// `GET` with a sidecar's credential gives its [`NamespaceKey`].
@@ -32,12 +33,14 @@ pub struct NamespaceKey {
     /// Leads every pseudonym. 0 is a key that one sidecar made for itself.
     pub version: u32,
     pub key: [u8; 32],
+    /// For the raw tier. Only a store gives one.
+    pub seal: Option<SealKey>,
 }
 
 impl NamespaceKey {
     pub fn derive(version: u32, secret: &str, namespace: &str) -> Self {
         let master = blake3::derive_key("tracekeep pseudonym keys", secret.as_bytes());
-        Self { version, key: blake3::keyed_hash(&master, namespace.as_bytes()).into() }
+        Self { version, key: blake3::keyed_hash(&master, namespace.as_bytes()).into(), seal: None }
     }
 
     /// Stands for `value` without revealing it.
@@ -46,18 +49,15 @@ impl NamespaceKey {
     }
 }
 
-/// Sending a batch again changes nothing.
+/// Sending a batch again changes nothing. Several laid end to end are one batch.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Batch {
-    /// Random for each run of a sidecar.
-    #[prost(fixed64, tag = "1")]
-    pub run: u64,
-    /// Counts from 1 within a run, so that a lost batch shows as a gap.
-    #[prost(uint64, tag = "2")]
-    pub sequence: u64,
-    /// Set on a run's last batch.
-    #[prost(bool, tag = "3")]
-    pub closing: bool,
+    #[prost(message, repeated, tag = "1")]
+    pub stamps: Vec<Stamp>,
+    #[prost(message, repeated, tag = "2")]
+    pub sealed: Vec<SealedSpan>,
+    #[prost(message, repeated, tag = "3")]
+    pub used: Vec<UsedCandidate>,
     #[prost(message, repeated, tag = "4")]
     pub facts: Vec<Fact>,
     #[prost(message, repeated, tag = "5")]
@@ -71,6 +71,73 @@ pub struct Batch {
     pub feedback: Vec<feedback::Record>,
 }
 
+/// Numbers a batch as it is spooled, so that a lost one shows as a gap.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Stamp {
+    /// Random for each run of a sidecar.
+    #[prost(fixed64, tag = "1")]
+    pub run: u64,
+    /// From 1.
+    #[prost(uint64, tag = "2")]
+    pub sequence: u64,
+    /// Set on a run's last batch.
+    #[prost(bool, tag = "3")]
+    pub closing: bool,
+}
+
+/// Whose text it is, so that an erasure reaches it whether or not its facts are there.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Owner {
+    /// A pseudonym.
+    #[prost(string, tag = "1")]
+    pub user: String,
+    #[prost(string, tag = "2")]
+    pub conversation_id: String,
+    /// When its step began, in Unix microseconds.
+    #[prost(int64, tag = "3")]
+    pub started_at: i64,
+}
+
+/// A span's original text.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SealedSpan {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub span_id: Vec<u8>,
+    #[prost(message, required, tag = "3")]
+    pub owner: Owner,
+    /// Unix seconds.
+    #[prost(uint32, tag = "4")]
+    pub expires_at: u32,
+    #[prost(uint32, tag = "5")]
+    pub key_version: u32,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub object: Bytes,
+}
+
+/// A search's hit whose id or text reached a later prompt.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct UsedCandidate {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub span_id: Vec<u8>,
+    /// From 1.
+    #[prost(uint32, tag = "3")]
+    pub rank: u32,
+    #[prost(string, tag = "4")]
+    pub document_id: String,
+    #[prost(double, optional, tag = "5")]
+    pub score: Option<f64>,
+    /// The search's start, in Unix microseconds.
+    #[prost(int64, tag = "6")]
+    pub found_at: i64,
+    /// Unix seconds.
+    #[prost(uint32, tag = "7")]
+    pub expires_at: u32,
+}
+
 /// Says that a trace of which other pods may hold parts is kept, and not merely by percent.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Verdict {
@@ -78,6 +145,9 @@ pub struct Verdict {
     pub trace_id: Vec<u8>,
     #[prost(string, tag = "2")]
     pub keep_reason: String,
+    /// Of the sidecar that says so.
+    #[prost(fixed64, tag = "3")]
+    pub run: u64,
 }
 
 /// A span without its text.
@@ -88,6 +158,12 @@ pub struct Fact {
     /// Unix seconds.
     #[prost(uint32, tag = "2")]
     pub expires_at: u32,
+    /// Of the sidecar that may still hold its text.
+    #[prost(fixed64, tag = "3")]
+    pub run: u64,
+    /// For a search's hits, unless they are used.
+    #[prost(uint32, tag = "4")]
+    pub candidates_expire_at: u32,
 }
 
 /// Says that a span's turn is kept, and which messages are its text.
@@ -113,6 +189,8 @@ pub struct Content {
     /// How many values of each type were replaced.
     #[prost(map = "string, uint32", tag = "8")]
     pub findings: HashMap<String, u32>,
+    #[prost(message, required, tag = "9")]
+    pub owner: Owner,
 }
 
 /// The messages that make up one attribute.

@@ -1,11 +1,15 @@
 //! The messages that Tracekeep's parts exchange, each defined once. No I/O.
 
+pub mod access;
+pub mod audit;
 pub mod budget;
 pub mod control;
 pub mod credential;
 pub mod feedback;
+pub mod govern;
 pub mod ingest;
 pub mod pod;
 pub mod query;
 pub mod recall;
+pub mod seal;
 pub mod store_secret;

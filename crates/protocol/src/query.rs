@@ -59,6 +59,8 @@ pub struct Trace {
     pub spans: Vec<TraceSpan>,
     /// The redacted text, by the ids that the spans refer to.
     pub messages: BTreeMap<String, Value>,
+    /// It has text, and the caller's role may not read it.
+    pub is_withheld: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

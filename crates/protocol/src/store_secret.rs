@@ -3,5 +3,7 @@
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
 pub const CA: &str = "ca.crt";
+/// From which the store derives its own keys. It is made once, and never replaced.
+pub const MASTER_KEY: &str = "master.key";
 /// The public key that verifies sidecars' credentials.
 pub const CREDENTIAL_KEY: &str = "credential.pub";

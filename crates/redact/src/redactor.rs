@@ -12,6 +12,7 @@ use crate::{Detector, Finding, Matcher, Rule, Schema, detect};
 pub struct Redactor {
     schemas: Vec<Schema>,
     pseudonym: Box<Pseudonyms>,
+    secrets_only: bool,
 }
 
 impl Default for Redactor {
@@ -23,7 +24,12 @@ impl Default for Redactor {
 
 impl Redactor {
     pub fn new(schemas: Vec<Schema>, pseudonym: impl Fn(&[u8]) -> String + Send + Sync + 'static) -> Self {
-        Self { schemas, pseudonym: Box::new(pseudonym) }
+        Self { schemas, pseudonym: Box::new(pseudonym), secrets_only: false }
+    }
+
+    /// Leaves personal data, and masks only keys and credentials.
+    pub fn for_secrets() -> Self {
+        Self { secrets_only: true, ..Self::default() }
     }
 
     /// The values to replace in `text`, in order and with overlaps merged.
@@ -35,7 +41,9 @@ impl Redactor {
     pub(crate) fn find_under(&self, path: &[Step], text: &str) -> Vec<Finding<'_>> {
         let folded = Folded::new(text);
         let hits = detect::built_in(&folded, path.last().map_or("", |step| &step.written));
-        let by_default = hits.iter().filter(|hit| !self.has_rule_for(hit.detector));
+        let by_default = hits
+            .iter()
+            .filter(|hit| !self.has_rule_for(hit.detector) && (hit.detector.finds_secrets() || !self.secrets_only));
         let mut found: Vec<_> = by_default
             .map(|hit| Finding { name: hit.detector.name(), range: hit.range.clone(), action: None })
             .collect();

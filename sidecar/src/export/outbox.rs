@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -11,15 +11,18 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, ResourceSpans, ScopeSpans};
 use prost::Message as _;
 use tracekeep_genai::{Span, TraceId, attr};
-use tracekeep_policy::KeepReason;
+use tracekeep_policy::{KeepReason, Treatment};
 use tracekeep_protocol::feedback;
-use tracekeep_protocol::ingest::{Batch, Content, Fact, Message, MessageId, Reference, Verdict};
+use tracekeep_protocol::ingest::{
+    Batch, Content, Fact, Message, MessageId, Reference, SealedSpan, Stamp, UsedCandidate, Verdict,
+};
+use tracekeep_protocol::seal::Sealed;
 use tracekeep_redact::Redacted;
 
 use super::convert;
 use super::spool::{Class, Spool};
 use crate::config::OtlpShape;
-use crate::pipeline::{KeptText, Sink};
+use crate::pipeline::{KeptText, Sink, seconds};
 
 const STORE_BATCH_BYTES: usize = 4 << 20;
 /// Well under the 4 MiB that gRPC servers accept by default.
@@ -84,7 +87,8 @@ impl Outbox {
     /// Flushes, with a closing record by which the store can tell a finished run from a lost one.
     pub(crate) fn close(mut self) {
         if let Some(store) = &mut self.store {
-            store.append(Class::Facts, &Batch { closing: true, ..Batch::default() });
+            [Class::Sample, Class::Evidence].into_iter().for_each(|class| store.flush(class));
+            store.spool_draft(Class::Facts, true);
         }
         self.flush();
         self.store.iter().map(|store| &store.spool).chain(&self.otlp.spools).for_each(|spool| spool.close());
@@ -92,10 +96,33 @@ impl Outbox {
 }
 
 impl Sink for Outbox {
-    fn facts(&mut self, span: &Redacted<Span>, lifetime: Duration) {
+    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment) {
         let Some(store) = &mut self.store else { return };
-        let fact = Fact { span: convert::span(span), expires_at: seconds(span.end + lifetime) };
+        let fact = Fact {
+            span: convert::span(span),
+            expires_at: seconds(span.end + treatment.facts_lifetime),
+            run: store.run,
+            candidates_expire_at: seconds(span.end + treatment.candidates_lifetime),
+        };
         store.append(Class::Facts, &Batch { facts: vec![fact], ..Batch::default() });
+    }
+
+    fn used(&mut self, candidate: UsedCandidate) {
+        let Some(store) = &mut self.store else { return };
+        store.append(Class::Facts, &Batch { used: vec![candidate], ..Batch::default() });
+    }
+
+    fn sealed(&mut self, text: &KeptText, sealed: &Sealed, lifetime: Duration) {
+        let Some(store) = &mut self.store else { return };
+        let span = SealedSpan {
+            trace_id: text.trace_id.into(),
+            span_id: text.span_id.into(),
+            owner: text.owner.clone(),
+            expires_at: seconds(text.ended + lifetime),
+            key_version: sealed.key_version(),
+            object: sealed.bytes().clone(),
+        };
+        store.append(class_of(Some(text)), &Batch { sealed: vec![span], ..Batch::default() });
     }
 
     fn text(&mut self, text: &KeptText) {
@@ -118,6 +145,7 @@ impl Sink for Outbox {
             expires_at,
             messages_expire_at: expires_at.checked_next_multiple_of(grain(text.lifetime)).unwrap_or(expires_at),
             references: references.collect(),
+            owner: text.owner.clone(),
             findings: text.findings().into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
         };
         let batch = Batch { contents: vec![content], messages: messages.collect(), ..Batch::default() };
@@ -126,7 +154,7 @@ impl Sink for Outbox {
 
     fn verdict(&mut self, trace_id: &TraceId, reason: KeepReason) {
         let Some(store) = &mut self.store else { return };
-        let verdict = Verdict { trace_id: trace_id.into(), keep_reason: reason.name().to_owned() };
+        let verdict = Verdict { trace_id: trace_id.into(), keep_reason: reason.name().to_owned(), run: store.run };
         store.append(Class::Facts, &Batch { verdicts: vec![verdict], ..Batch::default() });
     }
 
@@ -169,18 +197,23 @@ impl StoreFeed {
     fn append(&mut self, class: Class, part: &Batch) {
         let encoded = &mut self.drafts[class as usize].encoded;
         part.encode_raw(encoded);
-        if encoded.len() >= STORE_BATCH_BYTES && !part.closing {
+        if encoded.len() >= STORE_BATCH_BYTES {
             self.flush(class);
         }
     }
 
     fn flush(&mut self, class: Class) {
-        let StoreDraft { mut encoded, .. } = std::mem::take(&mut self.drafts[class as usize]);
-        if !encoded.is_empty() {
-            self.sequence += 1;
-            Batch { run: self.run, sequence: self.sequence, ..Batch::default() }.encode_raw(&mut encoded);
-            self.spool.push(class, &encoded);
+        if !self.drafts[class as usize].encoded.is_empty() {
+            self.spool_draft(class, false);
         }
+    }
+
+    fn spool_draft(&mut self, class: Class, closing: bool) {
+        let StoreDraft { mut encoded, .. } = std::mem::take(&mut self.drafts[class as usize]);
+        self.sequence += 1;
+        let stamp = Stamp { run: self.run, sequence: self.sequence, closing };
+        Batch { stamps: vec![stamp], ..Batch::default() }.encode_raw(&mut encoded);
+        self.spool.push(class, &encoded);
     }
 }
 
@@ -209,10 +242,6 @@ fn class_of(text: Option<&KeptText>) -> Class {
         Some(KeepReason::Sampled) => Class::Sample,
         Some(_) => Class::Evidence,
     }
-}
-
-fn seconds(time: SystemTime) -> u32 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().try_into().unwrap_or(u32::MAX)
 }
 
 /// A shared message stays on disk at most a day, or a tenth of its lifetime, after its last reader.

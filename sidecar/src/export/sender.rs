@@ -15,6 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 pub(crate) trait Destination {
+    /// Batches laid end to end are one. Those that have piled up go together, up to this size.
+    const MERGED_BYTES: u64 = 1 << 20;
+
     fn deliver(&mut self, batch: Bytes) -> impl Future<Output = Result<(), DeliveryError>> + Send;
 }
 
@@ -50,26 +53,38 @@ impl DeliveryError {
 }
 
 /// Returns when the spool is closed and empty, or, after `finishing`, when the destination stays down.
-pub(crate) async fn send_all(spool: &Spool, mut destination: impl Destination, finishing: &CancellationToken) {
+pub(crate) async fn send_all<D: Destination>(spool: &Spool, mut destination: D, finishing: &CancellationToken) {
     let name = spool.destination;
     let (progress, mut progressed) = watch::channel(());
     let sending = async {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
-        while let Some(entry) = spool.oldest().await {
-            let Ok(batch) = spool.read(entry).await else {
-                spool.remove(entry, Some("damaged"));
+        // After a rejection, how many batches still have to go one by one, to find the one at fault.
+        let mut suspects = 0_usize;
+        while let Some(oldest) = spool.oldest().await {
+            let companions = if suspects == 0 { spool.following(oldest, D::MERGED_BYTES) } else { Vec::new() };
+            let (mut entries, mut merged) = (Vec::new(), Vec::new());
+            for entry in [oldest].into_iter().chain(companions) {
+                match spool.read(entry).await {
+                    Ok(batch) => _ = (entries.push(entry), merged.extend_from_slice(&batch)),
+                    Err(_) => spool.remove(entry, Some("damaged")),
+                }
+            }
+            if entries.is_empty() {
                 continue;
-            };
-            match destination.deliver(batch).await {
+            }
+            match destination.deliver(merged.into()).await {
                 Ok(()) => {
-                    spool.remove(entry, None);
-                    spool.metrics.exported.get_or_create(&[("destination", name)]).inc();
+                    entries.iter().for_each(|entry| spool.remove(*entry, None));
+                    spool.metrics.exported.get_or_create(&[("destination", name)]).inc_by(entries.len() as u64);
+                    suspects = suspects.saturating_sub(1);
                     backoff.reset();
                     progress.send_replace(());
                 }
+                Err(DeliveryError::Rejected(_)) if entries.len() > 1 => suspects = entries.len(),
                 Err(DeliveryError::Rejected(error)) => {
                     tracing::warn!(destination = name, "a batch was rejected and is lost: {error:#}");
-                    spool.remove(entry, Some("rejected"));
+                    spool.remove(entries[0], Some("rejected"));
+                    suspects = suspects.saturating_sub(1);
                 }
                 Err(DeliveryError::Unavailable(error)) => {
                     if backoff.is_fresh() {

@@ -141,6 +141,22 @@ impl Spool {
         }
     }
 
+    /// The batches after `first`, oldest first, that fit in `room` bytes together with it.
+    pub(super) fn following(&self, first: Entry, room: u64) -> Vec<Entry> {
+        let index = self.index();
+        let after =
+            |class| index.sizes.range(Entry { class, number: first.number }..=Entry { class, number: u64::MAX });
+        let mut later: Vec<_> =
+            Class::ALL.into_iter().flat_map(|class| after(class).take((room / BLOCK_BYTES) as usize)).collect();
+        later.sort_by_key(|(entry, _)| entry.number);
+        let mut total = 0;
+        let fitting = later.into_iter().take_while(|(_, size)| {
+            total += **size;
+            total <= room
+        });
+        fitting.map(|(entry, _)| *entry).filter(|entry| *entry != first).collect()
+    }
+
     pub(super) async fn read(&self, entry: Entry) -> io::Result<Bytes> {
         let file = Bytes::from(tokio::fs::read(self.path(entry)).await?);
         let intact = file

@@ -1,5 +1,6 @@
 //! Sends batches to the store, leaving out the messages that it already has.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -34,9 +35,12 @@ impl StoreClient {
 }
 
 impl Destination for StoreClient {
+    const MERGED_BYTES: u64 = 4 << 20;
+
     async fn deliver(&mut self, spooled: Bytes) -> Result<(), DeliveryError> {
         let mut batch = Batch::decode(spooled).map_err(DeliveryError::rejected)?;
-        let needs = batch.needs();
+        let (needs, mut seen) = (batch.needs(), HashSet::new());
+        batch.messages.retain(|message| seen.insert(message.id.clone()));
         let is_stored = |message: &mut ingest::Message| {
             let id = MessageId::try_from(&*message.id).unwrap_or_default();
             self.stored.get(&id) >= needs.get(&id)

@@ -59,6 +59,10 @@ impl Labels {
         Self(LABELS.map(|(field, _)| find(field).map(|value| Value::label(recorded(field, value)))))
     }
 
+    pub(super) fn user(&self) -> &str {
+        if let Some(Value::Label(pseudonym)) = &self.0[0] { pseudonym } else { "" }
+    }
+
     pub(super) fn fill_from(&mut self, other: &Self) {
         for (own, other) in self.0.iter_mut().zip(&other.0).filter(|(own, _)| own.is_none()) {
             own.clone_from(other);

@@ -12,6 +12,7 @@ use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, Unrea
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::feedback;
 
+use super::WireResponse;
 use crate::budget::{Claim, Placed};
 use crate::metrics::Metrics;
 use crate::receiver::ReceivedSpan;
@@ -56,6 +57,8 @@ pub(crate) struct Ended {
     pub(crate) first_chunk: Option<Duration>,
     pub(crate) took: Duration,
     pub(crate) ending: Ending,
+    /// Set while the response's bytes are kept for the raw tier.
+    pub(crate) wire: Option<WireResponse>,
     pub(crate) claim: Option<Claim>,
     /// The budgets and rate limits that it did not fit.
     pub(crate) exceeded: Vec<String>,
@@ -92,6 +95,7 @@ impl Ended {
             first_chunk: None,
             took: Duration::ZERO,
             ending: Ending::Aborted,
+            wire: None,
             claim: None,
             exceeded: Vec::new(),
         }

@@ -1,23 +1,29 @@
-//! What leaves the pipeline. Every type here can be made only from redacted values.
+//! What leaves the pipeline. Every type here can be made only from redacted or sealed values.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tracekeep_genai::{Document, Slot, Span, SpanId, TraceId};
-use tracekeep_policy::KeepReason;
+use tracekeep_policy::{KeepReason, Treatment};
 use tracekeep_protocol::feedback;
-use tracekeep_protocol::ingest::{MessageId, message_id};
+use tracekeep_protocol::ingest::{MessageId, Owner, UsedCandidate, message_id};
+use tracekeep_protocol::seal::Sealed;
 use tracekeep_redact::{Counts, Redacted};
 
 pub(crate) trait Sink {
     /// A span, as soon as it ends.
-    fn facts(&mut self, span: &Redacted<Span>, lifetime: Duration);
+    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment);
+
+    fn used(&mut self, candidate: UsedCandidate);
 
     /// A span's text, once its turn is kept, and again whenever the verdict is revised.
     fn text(&mut self, text: &KeptText);
+
+    /// A span's original text, and again if its lifetime grows.
+    fn sealed(&mut self, text: &KeptText, sealed: &Sealed, lifetime: Duration);
 
     /// Why a trace is kept, for the other pods that may hold parts of it.
     fn verdict(&mut self, trace_id: &TraceId, reason: KeepReason);
@@ -37,6 +43,7 @@ pub(crate) struct KeptText {
     pub(crate) span_id: SpanId,
     pub(crate) reason: KeepReason,
     pub(crate) revision: u32,
+    pub(crate) owner: Owner,
     pub(crate) ended: SystemTime,
     pub(crate) lifetime: Duration,
     /// Those of one slot stand together, in their order on the wire.
@@ -95,4 +102,12 @@ impl Scanned {
     pub(crate) fn json(&self) -> &Bytes {
         &self.json
     }
+}
+
+pub(crate) fn seconds(time: SystemTime) -> u32 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().try_into().unwrap_or(u32::MAX)
+}
+
+pub(super) fn micros(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64
 }

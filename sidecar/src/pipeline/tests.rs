@@ -12,8 +12,10 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tracekeep_budget::Book;
 use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, TraceId, attr, recognise};
-use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, check_policy};
+use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, Treatment, check_policy};
 use tracekeep_protocol::feedback;
+use tracekeep_protocol::ingest::UsedCandidate;
+use tracekeep_protocol::seal::Sealed;
 use tracekeep_redact::Redacted;
 
 use super::*;
@@ -28,9 +30,13 @@ struct Recorded {
 }
 
 impl Sink for Recorded {
-    fn facts(&mut self, span: &Redacted<Span>, _: Duration) {
+    fn facts(&mut self, span: &Redacted<Span>, _: &Treatment) {
         self.facts.push(Span::clone(span));
     }
+
+    fn used(&mut self, _: UsedCandidate) {}
+
+    fn sealed(&mut self, _: &KeptText, _: &Sealed, _: Duration) {}
 
     fn text(&mut self, text: &KeptText) {
         self.texts.push(text.clone());

@@ -142,9 +142,10 @@ fn treatment(policy: &EffectivePolicy, tool: &str) -> Treatment {
 }
 
 /// Takes the arguments and results of `content: Never` tools out of the messages that repeat them.
-pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, documents: &Documents) {
+/// Returns whether there were any.
+pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, documents: &Documents) -> bool {
     if !policy.withholds_tools() {
-        return;
+        return false;
     }
     let calls = content.iter().flat_map(|(_, held)| held.parts()).filter_map(|part| match part {
         Part::ToolCall { id, name, .. } | Part::ServerToolCall { id, name, .. } => Some((id, name)),
@@ -154,6 +155,7 @@ pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, document
     let (allowed, barred): (Vec<_>, Vec<_>) = calls.partition(|(_, name)| treatment(policy, name).content);
     let allowed: HashSet<String> =
         allowed.iter().map(|(id, _)| (*id).clone()).filter(|id| barred.iter().all(|call| call.0 != id)).collect();
+    let mut has_withheld = false;
     for (_, held) in content {
         let is_barred = |part: &Part| part.tool_call_id().is_some_and(|id| !allowed.contains(id));
         let Some(Message { role, parts }) = held.message().filter(|message| message.parts.iter().any(is_barred)) else {
@@ -169,5 +171,7 @@ pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, document
             }
         }
         *held = documents.hold(Message { role: *role, parts }.into());
+        has_withheld = true;
     }
+    has_withheld
 }

@@ -5,6 +5,7 @@ mod facts;
 mod hindsight;
 mod placement;
 mod reported;
+mod retrieval;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -23,11 +24,13 @@ use self::deferred::Deferred;
 use self::placement::Placement;
 use self::reported::Inbox;
 use super::caller::{Caller, Labels};
+use super::candidates::Candidates;
 use super::documents::{Content, Documents};
 use super::history::History;
 use super::http_call;
 use super::links::{Exchange, Links, RETRY_WAIT};
 use super::meter::Meter;
+use super::original::Wire;
 use super::queue::{Began, CallId, Ended, Event};
 use super::rules::{Rules, own_rates};
 use super::seen::{Print, Seen};
@@ -68,8 +71,14 @@ struct OpenCall {
     placement: Placement,
     treatment: Treatment,
     rules: Rc<Rules>,
-    /// Settled with the call's first span.
-    claim: Rc<Cell<Option<Claim>>>,
+    once: Rc<Cell<Once>>,
+}
+
+/// What goes with a call's first span alone.
+#[derive(Default)]
+struct Once {
+    claim: Option<Claim>,
+    wire: Option<Wire>,
 }
 
 /// What came of a call.
@@ -104,6 +113,7 @@ pub(super) struct Tracer<S> {
     key: NamespaceKey,
     rules: Option<Rc<Rules>>,
     documents: Documents,
+    candidates: Candidates,
     links: Links,
     turns: Turns,
     open: HashMap<CallId, OpenCall>,
@@ -123,10 +133,20 @@ impl<S: Sink> Tracer<S> {
         let meter = Meter::default();
         Self {
             documents: Documents::new(meter.clone()),
-            context: Context { sink, gate, metrics, meter, agent, agent_version, seen: receives.then(Seen::default) },
+            context: Context {
+                sink,
+                gate,
+                seal_key: key.seal.clone(),
+                metrics,
+                meter,
+                agent,
+                agent_version,
+                seen: receives.then(Seen::default),
+            },
             hold_bytes,
             key,
             rules: None,
+            candidates: Candidates::default(),
             links: Links::new(),
             turns: Turns::new(),
             open: HashMap::new(),
@@ -141,7 +161,9 @@ impl<S: Sink> Tracer<S> {
     }
 
     pub(super) fn use_key(&mut self, key: NamespaceKey) {
-        (self.key, self.rules) = (key, None);
+        self.context.seal_key.clone_from(&key.seal);
+        self.rules = self.rules.take().map(|rules| Rules::new(rules.policy.clone(), key.clone()).into());
+        self.key = key;
     }
 
     pub(super) fn handle(&mut self, event: Event) {
@@ -151,9 +173,10 @@ impl<S: Sink> Tracer<S> {
                 self.open.insert(id, call);
             }
             Event::Ended(ended) => {
-                let Ended { ticket, status, reader, first_chunk, took, ending, claim, exceeded } = *ended;
+                let Ended { ticket, status, reader, first_chunk, took, ending, wire, claim, exceeded } = *ended;
                 let Some(mut call) = self.open.remove(&ticket.call) else { return };
-                call.claim = Rc::new(Cell::new(claim));
+                let wire = call.once.take().wire.zip(wire).map(|(request, response)| request.answered(response));
+                call.once = Rc::new(Cell::new(Once { claim, wire }));
                 call.attributes.add_list(attr::BUDGETS_EXCEEDED, exceeded.into_iter());
                 let reply = reader.map_or_else(Reply::unread, |reader| {
                     reader.map(|reader| reader.finish(ending == Ending::Complete)).unwrap_or_default()
@@ -205,6 +228,9 @@ impl<S: Sink> Tracer<S> {
         let (asked, attributes) = (Asked { bytes: size, unreadable, ..request.asked }, request.attributes);
         let treatment = treatment(&rules.policy, &head, &asked);
         let history = asked.operation.generates().then(|| History::of(&content, caller.conversation.as_deref()));
+        // A call with no content is one whose text is never kept, such as an upload.
+        let is_whole = rules.policy.may_keep_raw() && treatment.content && unreadable.is_none() && !content.is_empty();
+        let wire = is_whole.then(|| Wire::new(&head, &body, asked.operation.uses_model())).flatten();
         let placement = Placement::alone();
         let labels = caller.labels.clone();
         let mut call = OpenCall {
@@ -219,13 +245,14 @@ impl<S: Sink> Tracer<S> {
             placement,
             treatment,
             rules,
-            claim: Rc::default(),
+            once: Rc::new(Cell::new(Once { claim: None, wire })),
         };
         self.place(&mut call, &caller);
         if let Some(placed) = placed {
             _ = placed.send(call.placement.for_budgets(caller.conversation.is_some()));
         }
         facts::describe_request(&mut call, caller);
+        self.note_used_hits(&call);
         let turn = self.turns.enter(&call.placement.place, call.placement.is_new, &call.rules, started, &self.context);
         turn.open_calls += 1;
         let reason = call.placement.inherited.max(call.treatment.high_risk.then_some(KeepReason::HighRisk));
@@ -239,10 +266,8 @@ impl<S: Sink> Tracer<S> {
         let record = call.record(&answer);
         let spent = record
             .spent(&|model| own_rates(&call.rules.policy, model, (&call.head.host, call.head.port), call.started));
-        call.claim
-            .take()
-            .into_iter()
-            .for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref(), answer.took));
+        let Once { claim, wire } = call.once.take();
+        claim.into_iter().for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref(), answer.took));
         let (outcome, name, pending) = (record.outcome(), record.span_name(), record.is_pending());
         record.describe(&mut attributes);
         spent.as_ref().inspect(|spent| spent.describe(&mut attributes));
@@ -263,7 +288,9 @@ impl<S: Sink> Tracer<S> {
             .extend(reply.into_content().into_iter().map(|(slot, document)| (slot, self.documents.hold(document))));
         facts::describe_output(&call.content[replied_from..], &call.rules, &mut attributes);
         let awaited = if pending { Vec::new() } else { self.file(&call, response_id.as_deref(), outcome, end) };
-        tools::withhold(&mut call.content, &call.rules.policy, &self.documents);
+        self.remember_hits(&call);
+        let has_withheld = tools::withhold(&mut call.content, &call.rules.policy, &self.documents);
+        let wire = wire.filter(|_| !has_withheld);
 
         let OpenCall { placement, content, labels, treatment, rules, history, asked, started, .. } = call;
         let Placement { place, id, parent, given, .. } = placement;
@@ -296,6 +323,7 @@ impl<S: Sink> Tracer<S> {
                 labels,
                 print,
                 content,
+                wire,
                 treatment,
                 rules,
             },

@@ -3,33 +3,34 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tracekeep_genai::{Attributes, Operation, Outcome, Slot, Span, SpanId, SpanKind, Spent, Usd, Value, attr};
 use tracekeep_policy::{Call, KeepReason, Treatment};
-use tracekeep_redact::Redacted;
+use tracekeep_protocol::seal::SealKey;
 
 use super::caller::Labels;
 use super::documents::{Content, Held, scan};
+use super::held_step::{HeldStep, TextLifetimes, Verdict};
 use super::links::Place;
 use super::meter::{Charge, Meter};
+use super::original::Wire;
 use super::rules::Rules;
 use super::seen::{Print, Seen, Sighting};
 use super::signs::Watch;
-use super::sink::{KeptText, Sink, findings};
+use super::sink::{Sink, findings};
 use super::tools::{AwaitedTool, Observed};
 use crate::budget::Gate;
 use crate::metrics::Metrics;
 
 /// A trace that never ends holds only its latest steps.
 const MAX_STEPS: usize = 1000;
-/// Roughly what a span's attributes take.
-const SPAN_BYTES: usize = 2048;
 
 /// What turns need from their surroundings.
 pub(super) struct Context<S> {
     pub(super) sink: S,
     pub(super) gate: Arc<Gate>,
+    pub(super) seal_key: Option<SealKey>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) meter: Meter,
     pub(super) agent: String,
@@ -51,20 +52,9 @@ pub(super) struct Step {
     pub(super) labels: Labels,
     pub(super) print: Option<Print>,
     pub(super) content: Content,
+    pub(super) wire: Option<Wire>,
     pub(super) treatment: Treatment,
     pub(super) rules: Rc<Rules>,
-}
-
-struct HeldStep {
-    id: SpanId,
-    end: SystemTime,
-    /// Until the sink has been told the verdict on it.
-    span: Option<(Redacted<Span>, Charge)>,
-    content: Content,
-    /// Set if its route chose one.
-    own_lifetime: Option<Duration>,
-    rules: Rc<Rules>,
-    _charge: Charge,
 }
 
 /// What the root span will say.
@@ -93,7 +83,8 @@ pub(super) struct Turn {
     /// Its share by percent came up while a budget on content was spent.
     is_shed: bool,
     /// The longest that any step asks for.
-    lifetime: Duration,
+    lifetimes: TextLifetimes,
+    prompt_version: Option<Value>,
     revision: u32,
     steps: VecDeque<HeldStep>,
     /// Until the root span is written.
@@ -124,7 +115,8 @@ impl Turn {
             kept: None,
             announced: None,
             is_shed: false,
-            lifetime: Duration::ZERO,
+            lifetimes: TextLifetimes::default(),
+            prompt_version: None,
             revision: 0,
             steps: VecDeque::new(),
             _charge: meter.charge(2 * size_of::<Self>()),
@@ -194,6 +186,7 @@ impl Turn {
             labels: _,
             print,
             content,
+            wire,
             treatment,
             rules,
         } = step;
@@ -212,21 +205,14 @@ impl Turn {
             failed,
             attributes,
         });
-        context.sink.facts(&span, treatment.facts_lifetime);
+        context.sink.facts(&span, &treatment);
 
         if self.steps.len() == MAX_STEPS {
             self.let_go(1, "turn_too_long", context);
         }
         self.last_active = self.last_active.max(end);
-        self.steps.push_back(HeldStep {
-            id,
-            end,
-            span: context.sink.wants_decided().then(|| (span, context.meter.charge(SPAN_BYTES))),
-            _charge: context.meter.charge(size_of::<HeldStep>() + size_of_val(&*content)),
-            content: if treatment.content { content } else { Content::new() },
-            own_lifetime: treatment.own_lifetime.then_some(treatment.content_lifetime),
-            rules,
-        });
+        let (content, wire) = if treatment.content { (content, wire) } else { Default::default() };
+        self.steps.push_back(HeldStep::new(span, content, wire, &treatment, rules, context));
         self.publish(self.steps.len() - 1, context);
     }
 
@@ -238,6 +224,10 @@ impl Turn {
         self.labels.fill_from(labels);
         labels.fill_from(&self.labels);
         std::mem::take(labels).describe(attributes);
+        match attributes.get(attr::PROMPT_VERSION) {
+            Some(version) => self.prompt_version = Some(version.clone()),
+            None => attributes.add_some(attr::PROMPT_VERSION, self.prompt_version.clone()),
+        }
         // An agent's own span may name a sub-agent.
         if attributes.get(attr::AGENT_NAME).is_none() {
             attributes.add(attr::AGENT_NAME, Value::label(&context.agent));
@@ -266,9 +256,9 @@ impl Turn {
         if let (None, Some(reason)) = (self.kept, reason) {
             context.metrics.kept.get_or_create(&[("reason", reason.name())]).inc();
         }
-        let revised = (self.kept.max(reason), self.lifetime.max(treatment.content_lifetime));
-        if revised != (self.kept, self.lifetime) {
-            (self.kept, self.lifetime) = revised;
+        let revised = (self.kept.max(reason), self.lifetimes.or_longer(treatment));
+        if revised != (self.kept, self.lifetimes) {
+            (self.kept, self.lifetimes) = revised;
             self.revision += 1;
             self.publish(0, context);
         }
@@ -291,22 +281,15 @@ impl Turn {
 
     fn publish(&mut self, from: usize, context: &mut Context<impl Sink>) {
         let Some(reason) = self.kept else { return };
-        for step in self.steps.range_mut(from..) {
-            let text = KeptText {
-                trace_id: self.place.trace_id,
-                span_id: step.id,
-                reason,
-                revision: self.revision,
-                ended: step.end,
-                lifetime: step.own_lifetime.unwrap_or(self.lifetime),
-                documents: scan(&step.content, &step.rules, &context.metrics),
-            };
-            context.gate.count_content(text.documents.iter().map(|(_, document)| document.unsent_bytes()).sum());
-            context.sink.text(&text);
-            if let Some((span, _)) = step.span.take() {
-                context.sink.decided(&span, Some(&text));
-            }
-        }
+        let verdict = Verdict {
+            trace_id: self.place.trace_id,
+            reason,
+            revision: self.revision,
+            lifetimes: self.lifetimes,
+            user: self.labels.user(),
+            conversation_id: self.place.conversation.as_ref().map_or("", |(conversation, _)| &conversation.id),
+        };
+        self.steps.range_mut(from..).for_each(|step| step.publish(&verdict, context));
     }
 
     /// Writes the span of a tool that ran inside the agent. `result` is unknown if it never answered.
@@ -343,6 +326,7 @@ impl Turn {
                 .into_iter()
                 .chain(result.map(|(held, _)| (Slot::Result, held)))
                 .collect(),
+            wire: None,
             treatment: tool.treatment,
             rules: tool.rules,
         };
@@ -391,6 +375,7 @@ impl Turn {
             labels: Labels::default(),
             print: None,
             content: Content::new(),
+            wire: None,
             treatment: self.rules.policy.treatment(&Call::default()),
             rules: self.rules.clone(),
         }
@@ -404,17 +389,9 @@ impl Turn {
     pub(super) fn let_go(&mut self, count: usize, why: &'static str, context: &mut Context<impl Sink>) {
         for mut step in self.steps.drain(..count) {
             step.release(&mut context.sink);
-            if self.kept.is_none() && !step.content.is_empty() {
+            if self.kept.is_none() && step.has_text() {
                 context.metrics.dropped("held_text", why);
             }
-        }
-    }
-}
-
-impl HeldStep {
-    fn release(&mut self, sink: &mut impl Sink) {
-        if let Some((span, _)) = self.span.take() {
-            sink.decided(&span, None);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Method, Response, response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -14,11 +15,13 @@ use tracekeep_policy::EffectivePolicy;
 
 use super::Relay;
 use crate::budget::{Demand, Gate, Placed};
-use crate::pipeline::{Began, Ended, Overheard, Ticket, http_call};
+use crate::pipeline::{Began, Ended, Overheard, Ticket, WireResponse, http_call};
 
 /// Uploads of these kinds are no model calls, so they are copied only where a route asks.
 const BINARY_TYPES: [&str; 6] =
     ["multipart/", "application/grpc", "application/octet-stream", "application/x-protobuf", "image/", "audio/"];
+/// Of a longer reply, the raw tier gets the parsed text and not the bytes.
+const MAX_RAW_REPLY_BYTES: usize = 8 << 20;
 /// How long to wait for the rest of a request that could not be sent.
 const UNSENT_TIMEOUT: Duration = Duration::from_millis(200);
 /// Calls that the pipeline has not placed by then count as one turn.
@@ -139,6 +142,13 @@ impl Exchange {
         state.report_request();
         if let Stage::Responding(format, ended, _) = &mut state.stage {
             ended.status = Some(response.status);
+            if let Some(wire) = &mut ended.wire {
+                let header = |name| {
+                    response.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned()
+                };
+                (wire.status, wire.content_type, wire.encoding) =
+                    (Some(response.status.as_u16()), header(CONTENT_TYPE), header(CONTENT_ENCODING));
+            }
             ended.reader = Ok(Some(ReplyReader::new(format, response.status, &response.headers)));
         }
     }
@@ -146,6 +156,8 @@ impl Exchange {
     pub(super) fn response_data(&self, bytes: &[u8]) {
         let state = &mut *self.state();
         let Stage::Responding(_, ended, listening) = &mut state.stage else { return };
+        ended.wire.take_if(|wire| wire.bytes.len() + bytes.len() > MAX_RAW_REPLY_BYTES || ended.reader.is_err());
+        ended.wire.iter_mut().for_each(|wire| wire.bytes.extend_from_slice(bytes));
         let Ok(Some(reader)) = &mut ended.reader else { return };
         if catch_unwind(AssertUnwindSafe(|| reader.push(bytes))).is_err() {
             ended.reader = Err(Unreadable::Panicked);
@@ -160,8 +172,8 @@ impl Exchange {
         }
         if reader.has_ended() {
             state.end(Ending::Complete);
-        } else if !ended.ticket.cover_reply(reader.held()) {
-            ended.reader = Err(Unreadable::Overloaded);
+        } else if !ended.ticket.cover_reply(reader.held() + ended.wire.as_ref().map_or(0, |wire| wire.bytes.len())) {
+            (ended.reader, ended.wire) = (Err(Unreadable::Overloaded), None);
         }
     }
 
@@ -223,6 +235,7 @@ impl Requesting {
         let (body, unreadable) = copy.finish();
         let Some(format) = recognise(&head, &body).or(routed.then_some(&HTTP_TOOL)) else { return Stage::Done };
         let listening = format.overheard.then(|| head.clone().into());
+        let wire = (policy.may_keep_raw() && !format.overheard).then(WireResponse::default);
         if routed || !format.overheard {
             let bytes = size.max(head.header("content-length").parse().unwrap_or(0));
             // A request that breaks the parser counts as one that cannot be read.
@@ -234,6 +247,6 @@ impl Requesting {
             *asking = demand.map(|demand| Asking { demand, placed: heard }.into());
             ticket.send(Began { policy, format, head, body, size, unreadable, started, placed });
         }
-        Stage::Responding(format, Ended::pending(ticket).into(), listening)
+        Stage::Responding(format, Ended { wire, ..Ended::pending(ticket) }.into(), listening)
     }
 }

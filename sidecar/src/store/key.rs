@@ -1,4 +1,4 @@
-//! The namespace's key for pseudonyms.
+//! The namespace's key for pseudonyms, and the public key for the raw tier.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use tracekeep_service::files::{self, Readers};
 use super::StoreLink;
 
 const KEY_FILE: &str = "key.json";
+const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The key as an earlier run of this sidecar fetched it.
@@ -19,16 +20,20 @@ pub(crate) fn kept_key(state_dir: &Path) -> Option<NamespaceKey> {
     serde_json::from_str(&files::read(&state_dir.join(KEY_FILE)).ok()?).ok()
 }
 
-/// Asks until the store has given it.
-pub(crate) async fn fetch_key(store: &StoreLink, state_dir: &Path) -> NamespaceKey {
-    let mut backoff = Backoff::up_to(Duration::from_secs(1));
+/// Asks until the store has given it, and then now and again, since the key for sealing rotates.
+pub(crate) async fn follow_key(store: &StoreLink, state_dir: &Path, mut take: impl FnMut(NamespaceKey)) -> Result<()> {
+    let (mut backoff, mut current) = (Backoff::up_to(Duration::from_secs(1)), None);
     loop {
-        if let Ok(key) = ask(store).await {
+        let Ok(key) = ask(store).await else {
+            backoff.wait().await;
+            continue;
+        };
+        if current.replace(key.clone()).as_ref() != Some(&key) {
             // Without the file, a restart only has to ask again.
             _ = files::write(&state_dir.join(KEY_FILE), serde_json::json!(key).to_string(), Readers::Owner);
-            return key;
+            take(key);
         }
-        backoff.wait().await;
+        tokio::time::sleep(REFRESH_INTERVAL).await;
     }
 }
 

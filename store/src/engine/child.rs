@@ -15,9 +15,8 @@ use super::config::SERVER_FILE;
 pub const SUBCOMMAND: &str = "engine";
 pub(super) const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The engine lives as long as its query, so the second statement sleeps for thirty years.
-const SERVE: &str =
-    "SYSTEM START LISTEN HTTP; SELECT count() FROM numbers(1000000000) WHERE sleepEachRow(1) SETTINGS max_block_size=1";
+/// The engine lives as long as its query, so this one sleeps for thirty years.
+const LINGER: &str = "SELECT count() FROM numbers(1000000000) WHERE sleepEachRow(1) SETTINGS max_block_size=1";
 
 type Run = unsafe extern "C" fn(c_int, *const *const c_char) -> *mut c_void;
 type ErrorOf = unsafe extern "C" fn(*mut c_void) -> *const c_char;
@@ -32,7 +31,11 @@ pub fn run_child(library: &Path) -> Result<()> {
         // An orderly exit would run the library's destructors beneath its own threads.
         _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     });
-    let arguments = ["clickhouse", &format!("--config-file={SERVER_FILE}"), "--query", SERVE].map(CString::new);
+    // Only a node among other shards is given a port for the native protocol.
+    let native =
+        if std::fs::read_to_string(SERVER_FILE)?.contains("<tcp_port>") { "SYSTEM START LISTEN TCP;" } else { "" };
+    let serve = format!("{native} SYSTEM START LISTEN HTTP; {LINGER}");
+    let arguments = ["clickhouse", &format!("--config-file={SERVER_FILE}"), "--query", &serve].map(CString::new);
     let arguments = arguments.into_iter().collect::<Result<Vec<_>, _>>()?;
     let argv: Vec<_> = arguments.iter().map(|argument| argument.as_ptr()).collect();
     // SAFETY: the two types are those of chdb.h. `argv` outlives the call, and the error's text is

@@ -7,7 +7,8 @@ use sqlx::{Row, query};
 use tracekeep_policy::Interval;
 use tracekeep_protocol::budget::Standing;
 
-use super::{Ledger, LedgerError};
+use super::Ledger;
+use crate::error::Result;
 
 /// An edit can leave a budget with accounts of two shapes or limits, and the one last reported on is current.
 const STANDINGS: &str = "
@@ -31,7 +32,7 @@ const STANDINGS: &str = "
 
 impl Ledger {
     /// For each budget, the `top` parts that have spent most.
-    pub(crate) async fn standings(&self, top: u32, now: SystemTime) -> Result<Vec<Standing>, LedgerError> {
+    pub(crate) async fn standings(&self, top: u32, now: SystemTime) -> Result<Vec<Standing>> {
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
         let rows = query(STANDINGS).bind(now).bind(i64::from(top)).fetch_all(&self.pool).await?;
         Ok(rows.iter().map(standing).collect::<Result<_, _>>()?)

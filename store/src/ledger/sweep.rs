@@ -8,7 +8,8 @@ use sqlx::{query, query_as, query_scalar};
 use tracekeep_protocol::budget::LeaseId;
 use tracekeep_service::Causes;
 
-use super::{Ledger, LedgerError, tables};
+use super::{Ledger, tables};
+use crate::error::Result;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// The replica that last heard from a sidecar knows best what it can have spent, so the others leave it this long.
@@ -31,7 +32,7 @@ impl Ledger {
         }
     }
 
-    async fn sweep(&self, now: i64) -> Result<(), LedgerError> {
+    async fn sweep(&self, now: i64) -> Result<()> {
         const LAPSED: &str =
             "SELECT id FROM holders WHERE lapses_at < $1 AND (witness = $2 OR lapses_at < $3) LIMIT 10";
         const EXPIRE: &str =

@@ -28,7 +28,7 @@ const KEY_PREFIXES: [&str; 9] = ["sk", "rk", "pk", "key", "tok", "hf", "ghp", "g
 
 fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, Unreadable> {
     let mut request = Request::new(Operation::ExecuteTool);
-    request.add(Slot::Url, [Cow::Owned(json!(url(head)).to_string())], verbatim);
+    request.add(Slot::Url, [Cow::Owned(json!(head.url_without_credentials()).to_string())], verbatim);
     let arguments = match std::str::from_utf8(body) {
         Ok("") => None,
         Ok(json) if serde_json::from_str::<serde::de::IgnoredAny>(json).is_ok() => Some(Cow::Borrowed(json)),
@@ -38,16 +38,19 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
     Ok(request)
 }
 
-fn url(head: &RequestHead) -> String {
-    let path: Vec<_> = head.path.split('/').map(|segment| if looks_secret(segment) { MASK } else { segment }).collect();
-    let (scheme, usual_port) = if head.tls { ("https", 443) } else { ("http", 80) };
-    let port = if head.port == usual_port { String::new() } else { format!(":{}", head.port) };
-    let mut url = format!("{scheme}://{}{port}{}", head.host, path.join("/"));
-    for (position, (key, value)) in form_urlencoded::parse(head.query.as_bytes()).enumerate() {
-        let secret = is_credential_parameter(&key);
-        url.extend([if position == 0 { "?" } else { "&" }, &key, "=", if secret { MASK } else { &value }]);
+impl RequestHead {
+    pub fn url_without_credentials(&self) -> String {
+        let path: Vec<_> =
+            self.path.split('/').map(|segment| if looks_secret(segment) { MASK } else { segment }).collect();
+        let (scheme, usual_port) = if self.tls { ("https", 443) } else { ("http", 80) };
+        let port = if self.port == usual_port { String::new() } else { format!(":{}", self.port) };
+        let mut url = format!("{scheme}://{}{port}{}", self.host, path.join("/"));
+        for (position, (key, value)) in form_urlencoded::parse(self.query.as_bytes()).enumerate() {
+            let secret = is_credential_parameter(&key);
+            url.extend([if position == 0 { "?" } else { "&" }, &key, "=", if secret { MASK } else { &value }]);
+        }
+        url
     }
-    url
 }
 
 fn looks_secret(segment: &str) -> bool {

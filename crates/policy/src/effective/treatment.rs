@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{EffectivePolicy, narrowest};
 use crate::floor::{Bounds, within};
-use crate::spec::Tier;
+use crate::retention::{Class, Lifetimes, Retention, Tier};
 use crate::{Call, Content, Policy, Risk, Route};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -20,10 +20,10 @@ pub struct Treatment {
     /// Whether its text may be kept at all.
     pub content: bool,
     pub percent: f64,
-    pub content_lifetime: Duration,
-    /// Whether a route chose that lifetime, in which case the rest of the turn cannot extend it.
-    pub own_lifetime: bool,
+    pub raw: Lifetimes,
+    pub redacted: Lifetimes,
     pub facts_lifetime: Duration,
+    pub candidates_lifetime: Duration,
 }
 
 /// One policy, and what of it matches the call.
@@ -62,15 +62,20 @@ impl EffectivePolicy {
         };
         let matched: Vec<_> = self.policies.iter().map(matching).collect();
         let routes = matched.iter().filter_map(|it| it.route).chain(matched.iter().find_map(|it| it.preset));
-        let lifetime = |tier: Tier, default| {
-            let set = setting(
-                &matched,
-                |route| tier(route.retention.as_ref()?),
-                |policy| tier(policy.spec.retention.as_ref()?),
-            );
-            let (lifetime, by_route) = set.map_or((default, false), |(period, by_route)| (period.0, by_route));
+        let lifetime = |tier, class, default| {
+            let of = |retention: &Option<Retention>| retention.as_ref()?.of(tier, class);
+            let set = setting(&matched, |route| of(&route.retention), |policy| of(&policy.spec.retention));
+            let (lifetime, by_route) = set.unwrap_or((default, false));
             (within(self.floors(), lifetime, |bounds| bounds.lifetime(tier)), by_route)
         };
+        let of_text = |tier, default| {
+            let each = Class::ALL.map(|class| lifetime(tier, class, default));
+            Lifetimes {
+                by_class: each.map(|(lifetime, _)| lifetime),
+                is_own: each.iter().any(|(_, by_route)| *by_route),
+            }
+        };
+        let facts_lifetime = lifetime(Tier::Facts, Class::Sampled, DEFAULT_FACTS).0;
         let percent = setting(
             &matched,
             |route| Some(route.sampling.as_ref()?.percent?.0),
@@ -81,15 +86,15 @@ impl EffectivePolicy {
             let would = *lacks_a_schema || route.is_some_and(|route| route.content == Some(Content::Never));
             would && (policy.is_cluster_wide() || !floor_insists)
         };
-        let (content_lifetime, own_lifetime) = lifetime(|tiers| tiers.redacted, DEFAULT_REDACTED);
         Treatment {
             route: routes.map(|route| route.name.clone()).reduce(|names, name| names + "," + &name),
             high_risk: matched.iter().any(Matched::is_high_risk),
             content: !matched.is_empty() && !matched.iter().zip(&self.lacks_a_schema).any(withholds),
             percent: within(self.floors(), percent.map_or(DEFAULT_PERCENT, |(percent, _)| percent), Bounds::percent),
-            content_lifetime,
-            own_lifetime,
-            facts_lifetime: lifetime(|tiers| tiers.facts, DEFAULT_FACTS).0,
+            raw: if self.may_keep_raw() { of_text(Tier::Raw, Duration::ZERO) } else { Lifetimes::default() },
+            redacted: of_text(Tier::Redacted, DEFAULT_REDACTED),
+            facts_lifetime,
+            candidates_lifetime: lifetime(Tier::Candidates, Class::Sampled, facts_lifetime).0.min(facts_lifetime),
         }
     }
 }

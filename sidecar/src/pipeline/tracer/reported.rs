@@ -172,6 +172,7 @@ impl<S: Sink> Tracer<S> {
         rules: &Rc<Rules>,
     ) {
         let ReceivedSpan { trace_id, id, name, start, end, failure, scope, mut reported, .. } = span;
+        reported.promote(|key| rules.policy.is_fact(key));
         let repeats = fate.twin.is_some() || (fate.above_call && reported.operation.uses_model());
         let mut attributes = Attributes::default();
         attributes.add(attr::LINK, if fate.target.is_some() { "inferred" } else { "given" });
@@ -227,7 +228,22 @@ impl<S: Sink> Tracer<S> {
         turn.watch.note_cost(spent.as_ref());
         let (kind, outcome, rules) = (SpanKind::Internal, Some(outcome), rules.clone());
         turn.add(
-            Step { id, parent, name, kind, start, end, outcome, attributes, labels, print, content, treatment, rules },
+            Step {
+                id,
+                parent,
+                name,
+                kind,
+                start,
+                end,
+                outcome,
+                attributes,
+                labels,
+                print,
+                content,
+                wire: None,
+                treatment,
+                rules,
+            },
             true,
             &mut self.context,
         );

@@ -51,3 +51,45 @@ CREATE TABLE leases (
     PRIMARY KEY (holder, line, starts)
 );
 CREATE INDEX leases_by_account ON leases (account, holder);
+
+-- The master key's fingerprint, the lock on maintenance, and the like.
+CREATE TABLE settings (
+    name TEXT PRIMARY KEY,
+    number BIGINT NOT NULL,
+    text TEXT NOT NULL
+);
+INSERT INTO settings VALUES ('master', 0, ''), ('maintenance', 0, ''), ('swept', 0, ''), ('erasures', 0, ''), ('audit', 0, '');
+
+-- Records that are read whole, as JSON: tokens (by the hash of their secret), reveals, holds, erasures and keys.
+CREATE TABLE records (
+    kind TEXT NOT NULL,
+    id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (kind, id),
+    UNIQUE (kind, name)
+);
+
+-- Every namespace that has been given a key or has sent a batch.
+CREATE TABLE senders (
+    cluster TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    PRIMARY KEY (cluster, namespace)
+);
+
+-- Feedback that has overtaken the facts of its turn.
+CREATE TABLE unplaced_feedback (
+    id BIGINT PRIMARY KEY,
+    subject TEXT NOT NULL,
+    body TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE audit_log (
+    sequence BIGINT PRIMARY KEY,
+    at BIGINT NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    hash TEXT NOT NULL
+);

@@ -2,14 +2,16 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tracekeep_tests::{Sidecar, Store, Upstream, eventually, output};
+use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output};
 
+use super::sidecar_in;
 use crate::agent::{CHAT, answer, payments_policy, question};
 
-async fn pod(upstream: &Upstream, store: &Store, namespace: &str, spec: &Value) -> Sidecar {
-    let destination = format!("--store={}", store.credential(namespace).await.0.display());
-    Sidecar::start_with(upstream, spec, &[&destination, "--otlp-listen=127.0.0.1:0"]).await
-}
+on_both_setups!(
+    a_failure_in_one_pod_calls_in_the_parts_before_and_after_it,
+    feedback_by_the_cli_or_through_another_pod_calls_in_the_whole_trace,
+    a_failure_while_the_store_is_down_calls_in_the_rest_when_it_is_back
+);
 
 /// Returns the reply's id.
 async fn ask(pod: &Sidecar, trace: u8, text: &str) -> Value {
@@ -27,12 +29,11 @@ async fn stored(store: &Store, spans: u32) {
     eventually("the facts", async || (store.row("SELECT count() FROM spans").await[0] == spans).then_some(())).await;
 }
 
-#[tokio::test]
-async fn a_failure_in_one_pod_calls_in_the_parts_before_and_after_it() {
-    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
+async fn a_failure_in_one_pod_calls_in_the_parts_before_and_after_it(setup: Setup) {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start_on(setup, &[]).await, payments_policy());
     let deaf = json!({"sampling": {"percent": 0, "ignore": ["error"]}});
     let [first, failing, late, deaf] = [("a", &spec), ("b", &spec), ("c", &spec), ("d", &deaf)]
-        .map(|(namespace, spec)| pod(&upstream, &store, namespace, spec));
+        .map(|(namespace, spec)| sidecar_in(namespace, &upstream, &store, spec));
     let (first, failing, late, deaf) = tokio::join!(first, failing, late, deaf);
     for (pod, trace) in [(&deaf, 1), (&first, 2), (&first, 1)] {
         ask(pod, trace, "write to kim@example.org").await;
@@ -46,13 +47,12 @@ async fn a_failure_in_one_pod_calls_in_the_parts_before_and_after_it() {
     assert_eq!(store.row(texts).await, json!([1, 0]));
 }
 
-#[tokio::test]
-async fn feedback_by_the_cli_or_through_another_pod_calls_in_the_whole_trace() {
-    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
+async fn feedback_by_the_cli_or_through_another_pod_calls_in_the_whole_trace(setup: Setup) {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start_on(setup, &[]).await, payments_policy());
     let (a, b, mut front) = tokio::join!(
-        pod(&upstream, &store, "a", &spec),
-        pod(&upstream, &store, "b", &spec),
-        pod(&upstream, &store, "front", &spec)
+        sidecar_in("a", &upstream, &store, &spec),
+        sidecar_in("b", &upstream, &store, &spec),
+        sidecar_in("front", &upstream, &store, &spec)
     );
     ask(&a, 1, "plan").await;
     let reply = ask(&b, 1, "answer").await;
@@ -70,13 +70,12 @@ async fn feedback_by_the_cli_or_through_another_pod_calls_in_the_whole_trace() {
     }
     assert!(output(&mut store.cli(&["feedback", "ff", "--thumbs=up"])).await.unwrap_err().contains("no trace"));
     kept(&store, &["a 01 thumbs_down", "a 03 low_score", "b 01 thumbs_down"]).await;
-    assert_eq!(store.row("SELECT count(), max(label) FROM feedback").await, json!([4, "[EMAIL]"]));
+    assert_eq!(store.row("SELECT count(), max(label) FROM fct_feedback").await, json!([4, "[EMAIL]"]));
 }
 
-#[tokio::test]
-async fn a_failure_while_the_store_is_down_calls_in_the_rest_when_it_is_back() {
-    let (upstream, mut store, spec) = (Upstream::standin(), Store::start().await, payments_policy());
-    let (a, b) = tokio::join!(pod(&upstream, &store, "a", &spec), pod(&upstream, &store, "b", &spec));
+async fn a_failure_while_the_store_is_down_calls_in_the_rest_when_it_is_back(setup: Setup) {
+    let (upstream, mut store, spec) = (Upstream::standin(), Store::start_on(setup, &[]).await, payments_policy());
+    let (a, b) = tokio::join!(sidecar_in("a", &upstream, &store, &spec), sidecar_in("b", &upstream, &store, &spec));
     ask(&a, 1, "plan").await;
     stored(&store, 1).await;
     store.process.signal(Signal::KILL).await;

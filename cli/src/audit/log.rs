@@ -1,0 +1,67 @@
+//! Reads and checks the tamper-evident log. The checking is done here, so it does not rest on the store's word.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::json;
+use tracekeep_policy::Period;
+use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page};
+use tracekeep_protocol::credential::Verifier;
+use tracekeep_service::files::{self, Readers};
+
+use crate::client::Store;
+use crate::options::Output;
+use crate::render::{counted, listing, minute};
+
+const TAMPERED: &str = "the log has been tampered with";
+
+async fn each_entry(store: &Store, since: i64, mut take: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    let mut page = Page { after: 0, since };
+    loop {
+        let entries: Vec<Entry> = store.get(LOG_PATH, &page).await?;
+        let next = entries.get(PAGE_ENTRIES - 1).map(|last| last.sequence);
+        entries.into_iter().try_for_each(&mut take)?;
+        let Some(after) = next else { return Ok(()) };
+        page.after = after;
+    }
+}
+
+pub(super) async fn list(store: &Store, since: Period, output: Output) -> Result<()> {
+    let mut entries = Vec::new();
+    let since = Timestamp::now().as_second().saturating_sub_unsigned(since.0.as_secs());
+    each_entry(store, since, |entry| {
+        entries.push(entry);
+        Ok(())
+    })
+    .await?;
+    let row =
+        |Entry { sequence, at, actor, action, detail, .. }| [sequence.to_string(), minute(at), actor, action, detail];
+    let header = ["ENTRY", "TIME", "WHO", "ACTION", "DETAIL"];
+    output.print(&entries, || listing("entries", header, entries.iter().cloned().map(row)))
+}
+
+pub(super) async fn verify(store: &Store, witness: Option<&Path>, output: Output) -> Result<()> {
+    let Checkpoints { mut public_key, mut checkpoints } = store.get(CHECKPOINTS_PATH, &()).await?;
+    let signed = checkpoints.len() as u64;
+    if let Some(json) = witness.map(files::read_if_present).transpose()?.flatten() {
+        let seen: Checkpoints =
+            serde_json::from_str(&json).context("the witness file is not one that this command wrote")?;
+        public_key = seen.public_key;
+        checkpoints.extend(seen.checkpoints);
+    }
+    let newest = checkpoints.iter().max_by_key(|checkpoint| checkpoint.sequence).cloned();
+    let mut chain = Chain::new(checkpoints, &Verifier::new(&public_key)?).context(TAMPERED)?;
+    each_entry(store, i64::MIN, |entry| chain.add(entry).context(TAMPERED)).await?;
+    let entries = chain.finish().context(TAMPERED)?;
+    if let Some(path) = witness {
+        let seen = Checkpoints { public_key: public_key.clone(), checkpoints: newest.into_iter().collect() };
+        files::write(&std::path::absolute(path)?, json!(seen).to_string(), Readers::Everyone)?;
+    }
+    output.print(&json!({"entries": entries, "checkpoints": signed, "public_key": public_key}), || {
+        format!(
+            "The log is whole up to entry {entries}, by {} under the key {public_key}.\n",
+            counted(signed, "checkpoint")
+        )
+    })
+}

@@ -1,0 +1,64 @@
+//! `tracekeep token`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tracekeep_policy::Period;
+use tracekeep_protocol::access::{IssuedToken, NewToken, Role, TOKENS_PATH, TokenInfo};
+use tracekeep_protocol::control::StoreAccess;
+
+use crate::client::Store;
+use crate::options::{Output, ScopeArgs, name, one_of};
+use crate::render::{listing, minute};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Issue a token, and print the file with which its holder can use the store (--store)
+    Create {
+        /// The holder's name in the audit log; it is never given twice
+        #[arg(value_parser = name)]
+        name: String,
+        /// analyst, engineer, investigator, auditor, admin, or ingest for `tracekeep run`
+        #[arg(long, value_parser = |word: &str| one_of(&Role::ALL, Role::name, word))]
+        role: Role,
+        #[command(flatten)]
+        scope: ScopeArgs,
+        /// [default: until it is revoked]
+        #[arg(long, value_name = "DURATION")]
+        lifetime: Option<Period>,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// Make a token useless at once
+    Revoke {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+}
+
+pub(crate) async fn run(command: Command, store: &Store, output: Output) -> Result<()> {
+    match command {
+        Command::Create { name, role, scope, lifetime } => {
+            let new = NewToken { name, role, scope: scope.into(), lifetime_seconds: lifetime.map(|it| it.0.as_secs()) };
+            let IssuedToken { token } = store.post(TOKENS_PATH, &new).await?;
+            let access = StoreAccess { token, ..store.access().await? };
+            output.print(&access, || format!("{:#}\n", serde_json::json!(access)))
+        }
+        Command::List => {
+            let tokens: Vec<TokenInfo> = store.get(TOKENS_PATH, &()).await?;
+            let header = ["NAME", "ROLE", "SCOPE", "ISSUED", "BY", "STATE"];
+            output.print(&tokens, || listing("tokens", header, tokens.iter().map(row)))
+        }
+        Command::Revoke { name } => store.delete(&format!("{TOKENS_PATH}/{name}")).await,
+    }
+}
+
+fn row(token: &TokenInfo) -> [String; 6] {
+    let state = match (token.revoked_at, token.expires_at) {
+        (Some(at), _) => format!("revoked {}", minute(at)),
+        (None, Some(at)) if at <= Timestamp::now().as_second() => format!("expired {}", minute(at)),
+        (None, Some(at)) => format!("valid until {}", minute(at)),
+        (None, None) => "valid".to_owned(),
+    };
+    let issuer = token.issuers.first().cloned().unwrap_or_default();
+    [token.name.clone(), token.role.name().into(), token.scope.to_string(), minute(token.issued_at), issuer, state]
+}

@@ -1,0 +1,160 @@
+//! Tokens, and what each may do and see.
+
+use serde::{Deserialize, Serialize};
+
+/// `GET` lists [`TokenInfo`]s, `POST` takes a [`NewToken`], and `DELETE` with `/NAME` added revokes one.
+pub const TOKENS_PATH: &str = "/v1/tokens";
+/// With an ingest token, names the agent.
+pub const WORKLOAD_HEADER: &str = "x-tracekeep-workload";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Analyst,
+    Engineer,
+    Investigator,
+    Auditor,
+    Admin,
+    /// For a sidecar outside Kubernetes.
+    Ingest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    ReadFacts,
+    ReadText,
+    GiveFeedback,
+    RequestReveal,
+    ApproveReveal,
+    /// The log, and the lists of tokens, holds and erasures.
+    Audit,
+    Administer,
+    Ingest,
+}
+
+/// An empty list is every cluster, or every namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scope {
+    pub clusters: Vec<String>,
+    pub namespaces: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub name: String,
+    pub role: Role,
+    #[serde(default)]
+    pub scope: Scope,
+    /// Without one it lasts until it is revoked.
+    pub lifetime_seconds: Option<u64>,
+}
+
+/// The only time that the secret is shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct IssuedToken {
+    pub token: String,
+}
+
+/// Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenInfo {
+    pub name: String,
+    pub role: Role,
+    pub scope: Scope,
+    /// The token that issued it, the one that issued that, and so on.
+    pub issuers: Vec<String>,
+    pub issued_at: i64,
+    pub expires_at: Option<i64>,
+    pub revoked_at: Option<i64>,
+}
+
+impl Role {
+    pub const ALL: [Self; 6] =
+        [Self::Analyst, Self::Engineer, Self::Investigator, Self::Auditor, Self::Admin, Self::Ingest];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Analyst => "analyst",
+            Self::Engineer => "engineer",
+            Self::Investigator => "investigator",
+            Self::Auditor => "auditor",
+            Self::Admin => "admin",
+            Self::Ingest => "ingest",
+        }
+    }
+
+    pub fn may(self, permission: Permission) -> bool {
+        use Permission::{ApproveReveal, Audit, GiveFeedback, Ingest, ReadFacts, ReadText, RequestReveal};
+        match self {
+            Self::Analyst => permission == ReadFacts,
+            Self::Engineer => matches!(permission, ReadFacts | ReadText | GiveFeedback),
+            Self::Investigator => {
+                matches!(permission, ReadFacts | ReadText | GiveFeedback | RequestReveal | ApproveReveal)
+            }
+            Self::Auditor => matches!(permission, ReadFacts | ApproveReveal | Audit),
+            Self::Admin => permission != Ingest,
+            Self::Ingest => matches!(permission, Ingest | GiveFeedback),
+        }
+    }
+}
+
+impl Permission {
+    /// Completes "may not".
+    pub fn deed(self) -> &'static str {
+        match self {
+            Self::ReadFacts => "read the store",
+            Self::ReadText => "read text",
+            Self::GiveFeedback => "give feedback",
+            Self::RequestReveal => "reveal raw text",
+            Self::ApproveReveal => "see or approve reveals",
+            Self::Audit => "read the audit records",
+            Self::Administer => "administer the store",
+            Self::Ingest => "send traces",
+        }
+    }
+}
+
+impl Scope {
+    pub fn of(cluster: &str, namespace: &str) -> Self {
+        Self { clusters: vec![cluster.to_owned()], namespaces: vec![namespace.to_owned()] }
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.clusters.is_empty() && self.namespaces.is_empty()
+    }
+
+    pub fn contains(&self, cluster: &str, namespace: &str) -> bool {
+        self.covers(&Self::of(cluster, namespace))
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        let covers = |own: &[String], other: &[String]| {
+            own.is_empty() || (!other.is_empty() && other.iter().all(|name| own.contains(name)))
+        };
+        covers(&self.clusters, &other.clusters) && covers(&self.namespaces, &other.namespaces)
+    }
+
+    /// Takes what it leaves open from `outer`.
+    pub fn narrowed_to(self, outer: &Self) -> Self {
+        let or = |own: Vec<String>, outer: &[String]| if own.is_empty() { outer.to_vec() } else { own };
+        Self { clusters: or(self.clusters, &outer.clusters), namespaces: or(self.namespaces, &outer.namespaces) }
+    }
+}
+
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [clusters, namespaces] =
+            [&self.clusters, &self.namespaces].map(|names| if names.is_empty() { "*".into() } else { names.join(",") });
+        write!(f, "{clusters}/{namespaces}")
+    }
+}
+
+/// Whether it can name a token, a hold, a cluster or a namespace.
+pub fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:+".contains(c);
+    (1..=128).contains(&text.len())
+        && text.chars().all(is_plain)
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+}

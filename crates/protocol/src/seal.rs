@@ -1,0 +1,106 @@
+//! The raw tier: a span's original text, sealed in the pod with HPKE (RFC 9180: X25519, HKDF-SHA256, AES-256-GCM).
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use bytes::Bytes;
+use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as SUITE;
+use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Leads each sealed object. The digit is the format's version.
+const MAGIC: &[u8] = b"TKR1";
+const ENCAPSULATED_BYTES: usize = 32;
+const MAX_OPENED_BYTES: u64 = 256 << 20;
+
+/// The public half. Only the store can open what it seals.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealKey {
+    pub version: u32,
+    pub public: Vec<u8>,
+}
+
+/// An exchange as it was on the wire or, where that cannot be kept, the span's documents unredacted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Original {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<Exchange>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub documents: BTreeMap<String, Vec<Value>>,
+}
+
+/// With no headers, and no credentials in its URL or parameters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub method: String,
+    pub url: String,
+    pub request: String,
+    pub status: Option<u16>,
+    pub content_type: String,
+    /// Decompressed.
+    pub response: String,
+    /// As it is for a binary stream.
+    pub response_is_base64: bool,
+}
+
+/// Can be made only by sealing, so that no exporter can be handed the text itself.
+#[derive(Clone, Debug)]
+pub struct Sealed {
+    key_version: u32,
+    bytes: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the text could not be sealed or opened: it is damaged, of a newer format, or under another key")]
+pub struct SealError;
+
+impl SealKey {
+    /// With its private half.
+    pub fn generate(version: u32) -> Result<(Self, Vec<u8>), SealError> {
+        let (HpkePublicKey(public), private) = SUITE.generate_key_pair().map_err(|_| SealError)?;
+        Ok((Self { version, public }, private.secret_bytes().to_vec()))
+    }
+
+    /// `span` is the trace's id and the span's, so that one object cannot be passed off as another.
+    pub fn seal(&self, span: &[u8], original: &Original) -> Result<Sealed, SealError> {
+        let json = serde_json::to_vec(original).map_err(|_| SealError)?;
+        let plain = zstd::bulk::compress(&json, 1).map_err(|_| SealError)?;
+        let (secret, sealed) =
+            SUITE.seal(MAGIC, span, &plain, &HpkePublicKey(self.public.clone())).map_err(|_| SealError)?;
+        Ok(Sealed { key_version: self.version, bytes: [MAGIC, &secret.0, &sealed].concat().into() })
+    }
+}
+
+impl Sealed {
+    pub fn key_version(&self) -> u32 {
+        self.key_version
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+}
+
+pub fn open(private_key: Vec<u8>, span: &[u8], object: &[u8]) -> Result<Original, SealError> {
+    let opened = || {
+        let (secret, sealed) = object.strip_prefix(MAGIC)?.split_at_checked(ENCAPSULATED_BYTES)?;
+        let plain = SUITE.open(&EncapsulatedSecret(secret.to_vec()), MAGIC, span, sealed, &private_key.into()).ok()?;
+        serde_json::from_reader(std::io::BufReader::new(zstd::Decoder::new(&*plain).ok()?.take(MAX_OPENED_BYTES))).ok()
+    };
+    opened().ok_or(SealError)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_private_key_opens_it_and_only_as_its_own_span() {
+        let ((key, private), (_, other)) = (SealKey::generate(1).unwrap(), SealKey::generate(2).unwrap());
+        let original = Original { documents: [("a".into(), vec!["kim@example.org".into()])].into(), exchange: None };
+        let sealed = key.seal(b"span", &original).unwrap();
+        assert_eq!(open(private.clone(), b"span", sealed.bytes()).unwrap(), original);
+        assert!(open(private, b"other", sealed.bytes()).is_err() && open(other, b"span", sealed.bytes()).is_err());
+    }
+}

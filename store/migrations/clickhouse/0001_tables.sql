@@ -1,0 +1,184 @@
+-- Every table replaces rows with equal keys, so a batch that is sent twice counts once. A trace's
+-- rows all lie on one shard. Only rows that hold nothing of a user's have a TTL: a legal hold must
+-- be able to stop the others from expiring.
+
+-- Facts: one row for each span, with no text.
+CREATE TABLE IF NOT EXISTS span_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    workload LowCardinality(String),
+    pod LowCardinality(String),
+    run UInt64 CODEC(ZSTD),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    parent_span_id String CODEC(ZSTD),
+    name LowCardinality(String),
+    start_time DateTime64(6, 'UTC') CODEC(Delta, ZSTD),
+    duration_us UInt64 CODEC(T64, ZSTD),
+    is_call Bool,
+    operation LowCardinality(String),
+    outcome LowCardinality(String),
+    route LowCardinality(String),
+    provider LowCardinality(String),
+    request_model LowCardinality(String),
+    response_model LowCardinality(String),
+    response_id String CODEC(ZSTD),
+    conversation_id String CODEC(ZSTD),
+    -- The conversation of its trace's root, where a sub-agent has one of its own.
+    session_id String CODEC(ZSTD),
+    user_key String CODEC(ZSTD),
+    is_erased Bool,
+    input_tokens Nullable(UInt64) CODEC(ZSTD),
+    output_tokens Nullable(UInt64) CODEC(ZSTD),
+    cost_nanos Nullable(UInt64) CODEC(ZSTD),
+    strings Map(LowCardinality(String), String) CODEC(ZSTD),
+    string_lists Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
+    integers Map(LowCardinality(String), Int64) CODEC(ZSTD),
+    floats Map(LowCardinality(String), Float64) CODEC(ZSTD),
+    booleans Map(LowCardinality(String), Bool) CODEC(ZSTD),
+    received_at DateTime('UTC') DEFAULT now() CODEC(T64, ZSTD),
+    expires_at DateTime('UTC') CODEC(Delta, ZSTD),
+    INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_response response_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_arrival received_at TYPE minmax GRANULARITY 1,
+    INDEX by_expiry expires_at TYPE minmax GRANULARITY 1
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(start_time)
+ORDER BY (toStartOfHour(start_time), cluster, namespace, trace_id, span_id)
+SETTINGS {settings};
+
+-- A search's hits. One that reached a later prompt comes again, with a longer life.
+CREATE TABLE IF NOT EXISTS candidate_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    rank UInt32 CODEC(ZSTD),
+    document_id String CODEC(ZSTD),
+    score Nullable(Float64) CODEC(ZSTD),
+    is_used UInt8,
+    found_at DateTime64(6, 'UTC') CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}(is_used)
+PARTITION BY toYYYYMM(found_at)
+ORDER BY (trace_id, span_id, cluster, namespace, rank)
+SETTINGS {settings};
+
+-- Scores, labels, thumbs and hand-overs, under the cluster and namespace of their turn.
+CREATE TABLE IF NOT EXISTS feedback_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    id UInt64,
+    given_at DateTime64(6, 'UTC') CODEC(ZSTD),
+    kind LowCardinality(String),
+    name LowCardinality(String),
+    score Nullable(Float64) CODEC(ZSTD),
+    label String CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(given_at)
+ORDER BY (trace_id, id)
+SETTINGS {settings};
+
+-- One row for each span of a kept turn: why, and for each content attribute its messages.
+CREATE TABLE IF NOT EXISTS kept_span_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    user_key String CODEC(ZSTD),
+    conversation_id String CODEC(ZSTD),
+    start_time DateTime64(6, 'UTC') CODEC(ZSTD),
+    revision UInt32,
+    keep_reason LowCardinality(String),
+    content Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
+    findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}(revision)
+PARTITION BY toDate(expires_at)
+ORDER BY (trace_id, span_id, cluster, namespace)
+SETTINGS {settings};
+
+-- Redacted text, once for each namespace. A later reader that outlives the copy brings a new one.
+-- Of a large message, `body` is a preview and `object` names the whole.
+CREATE TABLE IF NOT EXISTS message_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    id String CODEC(ZSTD),
+    body String CODEC(ZSTD(3)),
+    bytes UInt32 CODEC(ZSTD),
+    object String CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toDate(expires_at)
+ORDER BY (id, cluster, namespace, expires_at)
+SETTINGS {settings}, index_granularity = 1024;
+
+-- The raw tier's objects. A row is written before its object, so that no object is ever unknown.
+CREATE TABLE IF NOT EXISTS sealed_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    user_key String CODEC(ZSTD),
+    conversation_id String CODEC(ZSTD),
+    start_time DateTime64(6, 'UTC') CODEC(ZSTD),
+    key_version UInt32,
+    bytes UInt32 CODEC(ZSTD),
+    object String CODEC(ZSTD),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}(expires_at)
+PARTITION BY toYYYYMM(start_time)
+ORDER BY (trace_id, span_id, cluster, namespace)
+SETTINGS {settings};
+
+-- What has been loaded into the dimensions, a field to a row. Only users belong to a namespace.
+CREATE TABLE IF NOT EXISTS dimension_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    dimension LowCardinality(String),
+    key String CODEC(ZSTD),
+    field LowCardinality(String),
+    value String CODEC(ZSTD),
+    loaded_at DateTime64(6, 'UTC') CODEC(ZSTD)
+) ENGINE = {replacing}(loaded_at)
+ORDER BY (dimension, key, cluster, namespace, field)
+SETTINGS {settings};
+
+-- What legal holds cover, on every shard: trace ids, and CLUSTER/NAMESPACE.
+CREATE TABLE IF NOT EXISTS hold_keys (
+    key String CODEC(ZSTD),
+    hold LowCardinality(String)
+) ENGINE = {replacing}()
+ORDER BY (key, hold)
+SETTINGS {settings};
+
+-- Why the sidecars that hold a trace may want to keep it. `run` already knows.
+CREATE TABLE IF NOT EXISTS cause_rows (
+    trace_id String CODEC(ZSTD),
+    run UInt64 CODEC(ZSTD),
+    cause String CODEC(ZSTD),
+    received_at DateTime('UTC') DEFAULT now() CODEC(ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toDate(received_at)
+ORDER BY (trace_id, run, cause)
+TTL received_at + INTERVAL 1 DAY
+SETTINGS {settings}, ttl_only_drop_parts = 1;
+
+-- One row for each batch, so that a lost one shows as a gap in its run's sequence.
+CREATE TABLE IF NOT EXISTS batch_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    workload LowCardinality(String),
+    pod LowCardinality(String),
+    run UInt64,
+    sequence UInt64 CODEC(Delta, ZSTD),
+    closing Bool,
+    received_at DateTime('UTC') DEFAULT now() CODEC(Delta, ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(received_at)
+ORDER BY (cluster, namespace, pod, run, sequence)
+TTL received_at + INTERVAL 400 DAY
+SETTINGS {settings}, ttl_only_drop_parts = 1;

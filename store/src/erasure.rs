@@ -1,0 +1,151 @@
+//! Erases a person or a conversation, and keeps it erased.
+//!
+//! A tombstone comes first, in the object store and in the state. Whatever arrives later, or comes
+//! back with a restore, is held against it.
+
+mod purge;
+mod tombstones;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::{AnyConnection, query};
+use tracekeep_protocol::govern::{Erased, NewErasure, Receipt};
+
+pub(crate) use self::tombstones::Tombstones;
+use crate::audit;
+use crate::backend::{Backend, now, now_micros, random_id};
+use crate::error::Result;
+use crate::state::records::{self, Record};
+use crate::subject::Target;
+use crate::tokens::Caller;
+
+pub(crate) const FOLDER: &str = "erasures";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Erasure {
+    id: String,
+    target: Target,
+    /// `None` until it has been verified.
+    receipt: Option<Receipt>,
+}
+
+impl Record for Erasure {
+    const KIND: &'static str = "erasure";
+
+    fn id(&self) -> String {
+        self.id.clone()
+    }
+}
+
+/// Tells every replica to read the tombstones again.
+async fn announce(db: &mut AnyConnection) -> Result<()> {
+    query("UPDATE settings SET number = number + 1 WHERE name = 'erasures'").execute(db).await?;
+    Ok(())
+}
+
+impl Backend {
+    pub(crate) async fn erase(&self, caller: &Caller, NewErasure { subject, scope }: NewErasure) -> Result<Receipt> {
+        let scope = caller.narrow(scope)?;
+        let mut erasure = Erasure {
+            id: random_id(),
+            target: self.target(&subject, scope.clone(), now_micros()).await?,
+            receipt: None,
+        };
+        let mut log = audit::begin(&self.state).await?;
+        records::insert(log.db(), &erasure).await?;
+        announce(log.db()).await?;
+        log.commit(&caller.name, "erasure_requested", &json!({"id": erasure.id, "of": subject.kind(), "scope": scope}))
+            .await?;
+
+        let (erased, out_of_reach) = self.exclusively(self.purge_and_verify(&mut erasure)).await?;
+        let receipt = Receipt {
+            id: erasure.id.clone(),
+            scope,
+            requester: caller.name.clone(),
+            verified_at: now(),
+            erased,
+            out_of_reach,
+        };
+        erasure.receipt = Some(receipt.clone());
+        self.save_erasure(&erasure).await?;
+        self.log(&caller.name, "erasure_verified", &json!(receipt)).await?;
+        Ok(receipt)
+    }
+
+    pub(crate) async fn receipts(&self, caller: &Caller) -> Result<Vec<Receipt>> {
+        let all = records::all::<Erasure>(&self.state).await?.into_iter().filter_map(|erasure| erasure.receipt);
+        let mut visible: Vec<_> = all.filter(|receipt| caller.scope.covers(&receipt.scope)).collect();
+        visible.sort_by_key(|receipt| receipt.verified_at);
+        Ok(visible)
+    }
+
+    async fn save_erasure(&self, erasure: &Erasure) -> Result<()> {
+        self.objects.put(&format!("{FOLDER}/{}.json", erasure.id), serde_json::to_vec(erasure)?.into()).await?;
+        let mut transaction = self.state.begin().await?;
+        announce(&mut transaction).await?;
+        if !records::insert(&mut transaction, erasure).await? {
+            records::update(&mut transaction, erasure).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// After a restore, the object store may know of erasures that the state does not, and the data may be back.
+    pub(crate) async fn recover_erasures(&self) -> Result<()> {
+        let known: BTreeSet<_> =
+            records::all::<Erasure>(&self.state).await?.iter().map(|it| format!("{FOLDER}/{}.json", it.id)).collect();
+        let mut unknown = self.objects.list(FOLDER).await?;
+        unknown.retain(|name| !known.contains(name));
+        for json in self.objects.get_all(unknown).await? {
+            self.save_erasure(&serde_json::from_slice(&json)?).await?;
+        }
+        if !self.outstanding_erasures().await?.is_empty() {
+            self.exclusively(self.reapply_erasures()).await?;
+        }
+        Ok(())
+    }
+
+    /// Needs the lock.
+    pub(crate) async fn reapply_erasures(&self) -> Result<()> {
+        if self.reapply(&self.outstanding_erasures().await?).await? {
+            self.await_removal_of_old_parts().await?;
+        }
+        Ok(())
+    }
+
+    /// Needs the lock. Returns whether there was anything to erase.
+    pub(crate) async fn reapply(&self, ids: &BTreeSet<String>) -> Result<bool> {
+        let mut has_deleted = false;
+        for id in ids {
+            let Some(mut erasure) = records::get::<Erasure>(&self.state, id).await? else { continue };
+            let Erased { turns, messages, objects, .. } = self.purge(&mut erasure).await?.erased;
+            if turns > 0 {
+                let detail = json!({"id": id, "turns": turns, "messages": messages, "objects": objects});
+                self.log(audit::THE_STORE, "erasure_reapplied", &detail).await?;
+                has_deleted = true;
+            }
+        }
+        Ok(has_deleted)
+    }
+
+    /// Those for which there are rows, found in one pass however many there are.
+    async fn outstanding_erasures(&self) -> Result<BTreeSet<String>> {
+        const MATCHING: &str = "
+            SELECT cluster, namespace, user_key, conversation_id, toUnixTimestamp64Micro(min(start_time)) FROM owned_rows
+            WHERE user_key IN ? OR conversation_id IN ? GROUP BY cluster, namespace, user_key, conversation_id";
+        let mut tombstones = Tombstones::default();
+        tombstones.refresh(&self.state).await?;
+        if tombstones.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let (users, conversations) = tombstones.ids();
+        let rows = self
+            .database
+            .fetch::<(String, String, String, String, i64)>(|db| db.query(MATCHING).bind(&users).bind(&conversations));
+        let matching = |(cluster, namespace, user, conversation, at): &(String, String, String, String, i64)| {
+            tombstones.matching((cluster, namespace), user, conversation, *at).map(str::to_owned)
+        };
+        Ok(rows.await?.iter().filter_map(matching).collect())
+    }
+}

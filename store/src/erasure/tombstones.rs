@@ -1,0 +1,71 @@
+//! Every erasure's ids, in memory, for the batches that come late.
+
+use std::collections::HashMap;
+
+use sqlx::AnyPool;
+
+use super::Erasure;
+use crate::error::Result;
+use crate::state::records;
+
+#[derive(Default)]
+pub(crate) struct Tombstones {
+    generation: i64,
+    /// By a user's pseudonym, and by a conversation's id.
+    users: HashMap<String, Vec<Stone>>,
+    conversations: HashMap<String, Vec<Stone>>,
+}
+
+struct Stone {
+    cluster: String,
+    namespace: String,
+    until: i64,
+    spares_named_users: bool,
+    erasure: String,
+}
+
+impl Tombstones {
+    pub(crate) async fn refresh(&mut self, state: &AnyPool) -> Result<()> {
+        let generation =
+            sqlx::query_scalar("SELECT number FROM settings WHERE name = 'erasures'").fetch_one(state).await?;
+        if generation == self.generation {
+            return Ok(());
+        }
+        let mut fresh = Self { generation, ..Self::default() };
+        for Erasure { id: erasure, target, .. } in records::all(state).await? {
+            let (until, is_user) = (target.until, target.is_user());
+            let kinds =
+                [(&mut fresh.users, target.users, false), (&mut fresh.conversations, target.conversations, is_user)];
+            for (stones, keys, spares_named_users) in kinds {
+                for (cluster, namespace, id) in keys {
+                    stones.entry(id).or_default().push(Stone {
+                        cluster,
+                        namespace,
+                        until,
+                        spares_named_users,
+                        erasure: erasure.clone(),
+                    });
+                }
+            }
+        }
+        *self = fresh;
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.users.is_empty() && self.conversations.is_empty()
+    }
+
+    pub(super) fn ids(&self) -> (Vec<&String>, Vec<&String>) {
+        (self.users.keys().collect(), self.conversations.keys().collect())
+    }
+
+    /// The id of an erasure that covers a step which began `at`.
+    pub(crate) fn matching(&self, place: (&str, &str), user: &str, conversation: &str, at: i64) -> Option<&str> {
+        let mut stones = self.users.get(user).into_iter().chain(self.conversations.get(conversation)).flatten();
+        let covers = |it: &&Stone| {
+            (&*it.cluster, &*it.namespace) == place && at <= it.until && (user.is_empty() || !it.spares_named_users)
+        };
+        stones.find(covers).map(|stone| &*stone.erasure)
+    }
+}

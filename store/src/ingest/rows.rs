@@ -1,0 +1,315 @@
+//! From batches to the rows of the tables. No I/O.
+
+mod span;
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use clickhouse::Row;
+use serde::Serialize;
+use tracekeep_protocol::access::Scope;
+use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::ingest::{
+    Batch, Content, Message, MessageId, Owner, SealedSpan, Stamp, UsedCandidate, message_id,
+};
+use tracekeep_protocol::recall::Cause;
+
+pub(super) use self::span::{SpanRow, owner_of};
+use super::feedback::Given;
+use crate::backend::Place;
+
+/// A longer message goes to the object store.
+const MAX_INLINE_BYTES: usize = 256 << 10;
+const PREVIEW_BYTES: usize = 4 << 10;
+
+/// For each namespace, until when it has each message.
+pub(super) type StoredMessages = HashMap<Place, HashMap<MessageId, u32>>;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum InvalidBatch {
+    #[error("a {0} has the wrong length")]
+    Id(&'static str),
+    #[error("a message's id is not the hash of its body")]
+    ForgedMessage,
+    #[error("a message is not text")]
+    NotText,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct CandidateRow {
+    cluster: String,
+    namespace: String,
+    pub(super) trace_id: String,
+    span_id: String,
+    rank: u32,
+    document_id: String,
+    score: Option<f64>,
+    is_used: u8,
+    found_at: i64,
+    expires_at: u32,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct KeptSpanRow {
+    cluster: String,
+    namespace: String,
+    pub(super) trace_id: String,
+    span_id: String,
+    user_key: String,
+    conversation_id: String,
+    start_time: i64,
+    revision: u32,
+    keep_reason: String,
+    content: Vec<(String, Vec<String>)>,
+    findings: Vec<(String, u32)>,
+    expires_at: u32,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct MessageRow {
+    cluster: String,
+    namespace: String,
+    pub(super) id: String,
+    body: String,
+    bytes: u32,
+    object: String,
+    expires_at: u32,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct SealedRow {
+    cluster: String,
+    namespace: String,
+    pub(super) trace_id: String,
+    span_id: String,
+    user_key: String,
+    conversation_id: String,
+    start_time: i64,
+    key_version: u32,
+    bytes: u32,
+    object: String,
+    expires_at: u32,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct CauseRow {
+    pub(super) trace_id: String,
+    run: u64,
+    cause: String,
+}
+
+#[derive(Row, Serialize)]
+pub(super) struct StampRow {
+    cluster: String,
+    namespace: String,
+    workload: String,
+    pub(super) pod: String,
+    run: u64,
+    sequence: u64,
+    closing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Rows {
+    pub(super) spans: Vec<SpanRow>,
+    pub(super) candidates: Vec<CandidateRow>,
+    pub(super) kept_spans: Vec<KeptSpanRow>,
+    pub(super) messages: Vec<MessageRow>,
+    pub(super) sealed: Vec<SealedRow>,
+    pub(super) objects: Vec<(String, Bytes)>,
+    pub(super) causes: Vec<CauseRow>,
+    pub(super) feedback: Vec<Given>,
+    pub(super) stamps: Vec<StampRow>,
+}
+
+impl Rows {
+    /// Adds all of a batch or none of it. Returns the messages that it refers to and that neither it nor the store has.
+    pub(super) fn add(
+        &mut self,
+        sender: &Identity,
+        batch: Batch,
+        stored: &mut StoredMessages,
+    ) -> Result<Vec<MessageId>, InvalidBatch> {
+        let stored = stored.entry((sender.cluster.clone(), sender.namespace.clone())).or_default();
+        let (mut needs, mut own, mut added) = (batch.needs(), Self::default(), Vec::new());
+        for message in &batch.messages {
+            let id = MessageId::try_from(&*message.id).map_err(|_| InvalidBatch::Id("message id"))?;
+            let Some(until) = needs.remove(&id) else { continue };
+            // An object's row is there first, so only writing it again makes sure of the object.
+            if stored.get(&id) < Some(&until) || message.body.len() > MAX_INLINE_BYTES {
+                own.add_message(sender, message, id, until)?;
+                added.push((id, until));
+            }
+        }
+        let missing: Vec<_> =
+            needs.into_iter().filter(|(id, until)| stored.get(id) < Some(until)).map(|(id, _)| id).collect();
+        if !missing.is_empty() {
+            return Ok(missing);
+        }
+        own.add_rest(sender, batch)?;
+        added.into_iter().for_each(|(id, until)| {
+            _ = stored.entry(id).and_modify(|known| *known = until.max(*known)).or_insert(until)
+        });
+        self.append(own);
+        Ok(missing)
+    }
+
+    pub(super) fn counts(&self) -> [(&'static str, usize); 5] {
+        let Self { spans, candidates, kept_spans, messages, sealed, .. } = self;
+        [
+            ("spans", spans.len()),
+            ("candidates", candidates.len()),
+            ("kept_spans", kept_spans.len()),
+            ("messages", messages.len()),
+            ("sealed_spans", sealed.len()),
+        ]
+    }
+
+    fn append(
+        &mut self,
+        Self { spans, candidates, kept_spans, messages, sealed, objects, causes, feedback, stamps }: Self,
+    ) {
+        self.spans.extend(spans);
+        self.candidates.extend(candidates);
+        self.kept_spans.extend(kept_spans);
+        self.messages.extend(messages);
+        self.sealed.extend(sealed);
+        self.objects.extend(objects);
+        self.causes.extend(causes);
+        self.feedback.extend(feedback);
+        self.stamps.extend(stamps);
+    }
+
+    fn add_message(
+        &mut self,
+        sender: &Identity,
+        message: &Message,
+        id: MessageId,
+        expires_at: u32,
+    ) -> Result<(), InvalidBatch> {
+        // Messages are shared, so one pod must not be able to put its words under another's id.
+        if message_id(&message.body) != id {
+            return Err(InvalidBatch::ForgedMessage);
+        }
+        let (whole, id) = (std::str::from_utf8(&message.body).map_err(|_| InvalidBatch::NotText)?, hex::encode(id));
+        let (mut body, mut object) = (whole, String::new());
+        if whole.len() > MAX_INLINE_BYTES {
+            (body, object) = (
+                &whole[..whole.floor_char_boundary(PREVIEW_BYTES)],
+                format!("messages/{}/{id}-{expires_at}", folder(sender)),
+            );
+            self.objects.push((object.clone(), message.body.clone()));
+        }
+        let (cluster, namespace) = place(sender);
+        self.messages.push(MessageRow {
+            cluster,
+            namespace,
+            id,
+            body: body.to_owned(),
+            bytes: whole.len() as u32,
+            object,
+            expires_at,
+        });
+        Ok(())
+    }
+
+    fn add_rest(&mut self, sender: &Identity, batch: Batch) -> Result<(), InvalidBatch> {
+        for fact in batch.facts {
+            self.spans.push(SpanRow::new(sender, fact, &mut self.candidates)?);
+        }
+        for UsedCandidate { trace_id, span_id, rank, document_id, score, found_at, expires_at } in batch.used {
+            let ((cluster, namespace), (trace_id, span_id)) = (place(sender), ids(&trace_id, &span_id)?);
+            self.candidates.push(CandidateRow {
+                cluster,
+                namespace,
+                trace_id,
+                span_id,
+                rank,
+                document_id,
+                score,
+                is_used: 1,
+                found_at,
+                expires_at,
+            });
+        }
+        for content in batch.contents {
+            self.kept_spans.push(KeptSpanRow::new(sender, content)?);
+        }
+        for SealedSpan { trace_id, span_id, owner, expires_at, key_version, object: sealed } in batch.sealed {
+            let ((cluster, namespace), (trace_id, span_id)) = (place(sender), ids(&trace_id, &span_id)?);
+            let (object, bytes) = (format!("raw/{}/{trace_id}-{span_id}", folder(sender)), sealed.len() as u32);
+            let Owner { user: user_key, conversation_id, started_at: start_time } = owner;
+            self.objects.push((object.clone(), sealed));
+            self.sealed.push(SealedRow {
+                cluster,
+                namespace,
+                trace_id,
+                span_id,
+                user_key,
+                conversation_id,
+                start_time,
+                key_version,
+                bytes,
+                object,
+                expires_at,
+            });
+        }
+        let verdicts = batch.verdicts.into_iter();
+        self.causes.extend(
+            verdicts.map(|kept| CauseRow::new(hex::encode(kept.trace_id), kept.run, &Cause::Kept(kept.keep_reason))),
+        );
+        // A front end in another namespace may be the one that hears from the user.
+        self.feedback
+            .extend(batch.feedback.iter().map(|record| Given::new(record, Scope::default(), &sender.namespace)));
+        self.stamps.extend(batch.stamps.into_iter().map(|Stamp { run, sequence, closing }| {
+            let Identity { cluster, namespace, workload, pod } = sender.clone();
+            StampRow { cluster, namespace, workload, pod, run, sequence, closing }
+        }));
+        Ok(())
+    }
+}
+
+impl KeptSpanRow {
+    fn new(sender: &Identity, content: Content) -> Result<Self, InvalidBatch> {
+        let references =
+            content.references.iter().map(|it| (it.attribute.clone(), it.ids().iter().map(hex::encode).collect()));
+        let ((cluster, namespace), (trace_id, span_id)) = (place(sender), ids(&content.trace_id, &content.span_id)?);
+        Ok(Self {
+            cluster,
+            namespace,
+            trace_id,
+            span_id,
+            content: references.collect(),
+            user_key: content.owner.user,
+            conversation_id: content.owner.conversation_id,
+            start_time: content.owner.started_at,
+            revision: content.revision,
+            findings: content.findings.into_iter().collect(),
+            keep_reason: content.keep_reason,
+            expires_at: content.expires_at.min(content.messages_expire_at),
+        })
+    }
+}
+
+impl CauseRow {
+    pub(super) fn new(trace_id: String, run: u64, cause: &Cause) -> Self {
+        Self { trace_id, run, cause: serde_json::json!(cause).to_string() }
+    }
+}
+
+fn place(sender: &Identity) -> Place {
+    (sender.cluster.clone(), sender.namespace.clone())
+}
+
+/// Of a namespace's objects. Its name could be anything, and a hash is safe in any path.
+fn folder(sender: &Identity) -> String {
+    blake3::hash(serde_json::json!(place(sender)).to_string().as_bytes()).to_hex()[..16].to_owned()
+}
+
+fn ids(trace_id: &[u8], span_id: &[u8]) -> Result<(String, String), InvalidBatch> {
+    Ok((id("trace id", trace_id, 16)?, id("span id", span_id, 8)?))
+}
+
+fn id(what: &'static str, bytes: &[u8], length: usize) -> Result<String, InvalidBatch> {
+    (bytes.len() == length).then(|| hex::encode(bytes)).ok_or(InvalidBatch::Id(what))
+}

@@ -1,0 +1,72 @@
+//! A caller's own SQL. ClickHouse's grants and row filters decide what it sees.
+
+use axum::body::Body;
+use futures::StreamExt;
+use serde_json::json;
+use tracekeep_protocol::access::Permission;
+use tracekeep_protocol::query::{SqlFormat, SqlQuery};
+
+use crate::backend::Backend;
+use crate::database::access::{Reader, TEXT_VIEW};
+use crate::error::{Error, Result};
+use crate::tokens::Caller;
+
+const MAX_LOGGED_BYTES: usize = 4096;
+
+/// Streams the result. An error after its first bytes breaks the response off, so that part of a
+/// result never passes for all of it.
+pub(crate) async fn run(backend: &Backend, caller: &Caller, SqlQuery { sql, format }: SqlQuery) -> Result<Body> {
+    // A query that hides the view's name runs as the reader that has no grant on it, so none reads text unlogged.
+    let wants_text = sql.contains(TEXT_VIEW) && caller.role.may(Permission::ReadText);
+    if wants_text {
+        let hash = &blake3::hash(sql.as_bytes()).to_hex()[..16];
+        backend
+            .log(
+                &caller.name,
+                "text_queried",
+                &json!({"sql": without_literals(&sql), "hash": hash, "scope": caller.scope}),
+            )
+            .await?;
+    }
+    let format = match format {
+        SqlFormat::Cells => "JSONCompactStringsEachRowWithNames",
+        SqlFormat::JsonLines => "JSONEachRow",
+    };
+    let reader = backend.database.reading(if wants_text { Reader::Text } else { Reader::Facts }, &caller.scope);
+    let mut cursor = reader.query_raw(&sql).fetch_bytes(format).map_err(in_its_own_words)?;
+    let first = cursor.next().await.map_err(in_its_own_words)?;
+    let rest = futures::stream::poll_fn(move |cx| cursor.poll_next(cx).map(Result::transpose));
+    Ok(first.map_or_else(Body::empty, |first| Body::from_stream(futures::stream::iter([Ok(first)]).chain(rest))))
+}
+
+fn in_its_own_words(error: clickhouse::error::Error) -> Error {
+    let clickhouse::error::Error::BadResponse(text) = error else { return error.into() };
+    let cause = text.split_once("DB::Exception: ").map_or(&*text, |(_, cause)| cause);
+    let cause = cause.split(" (version ").next().unwrap_or(cause).to_owned();
+    if text.contains("ACCESS_DENIED") { Error::Forbidden(cause) } else { Error::Invalid(cause) }
+}
+
+/// What someone searched for may be personal data, and nothing can be erased from the log.
+fn without_literals(sql: &str) -> String {
+    let (mut shown, mut chars) = (String::new(), sql.chars());
+    while let Some(c) = chars.next().filter(|_| shown.len() < MAX_LOGGED_BYTES) {
+        shown.push(c);
+        if c == '\'' {
+            while let Some(inside) = chars.next().filter(|inside| *inside != '\'') {
+                _ = (inside == '\\').then(|| chars.next());
+            }
+            shown.push_str("…'");
+        }
+    }
+    tracekeep_redact::Redactor::default().redact(shown).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_log_gets_no_searched_text() {
+        let logged =
+            super::without_literals(r"SELECT 1 FROM messages WHERE body LIKE '%O\'Neil%' OR id = 'Kim' OR 'cut");
+        assert_eq!(logged, "SELECT 1 FROM messages WHERE body LIKE '…' OR id = '…' OR '…'");
+    }
+}

@@ -1,0 +1,157 @@
+//! Named, revocable tokens. Only a hash of each is kept, and a name is never given twice.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tracekeep_protocol::access::{IssuedToken, NewToken, Permission, Role, Scope, TokenInfo, is_name};
+use tracekeep_protocol::credential::random_token;
+
+use crate::audit;
+use crate::backend::{Backend, now};
+use crate::error::{Error, Result, require};
+use crate::state::records::{self, Record};
+
+/// Tells a token from a sidecar's credential, and lets a scanner of secrets know one.
+pub(crate) const PREFIX: &str = "tkp_";
+const ROOT: &str = "root";
+const MAX_SCOPE_NAMES: usize = 100;
+
+/// Whoever has shown a valid token.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    hash: String,
+    #[serde(flatten)]
+    pub(crate) info: TokenInfo,
+}
+
+impl Record for Caller {
+    const KIND: &'static str = "token";
+
+    fn id(&self) -> String {
+        self.hash.clone()
+    }
+
+    fn name(&self) -> String {
+        self.info.name.to_lowercase()
+    }
+}
+
+impl std::ops::Deref for Caller {
+    type Target = TokenInfo;
+
+    fn deref(&self) -> &TokenInfo {
+        &self.info
+    }
+}
+
+impl Caller {
+    pub(crate) fn needs(&self, permission: Permission) -> Result<()> {
+        require(self.role.may(permission), || Error::Role { role: self.role.name(), permission })
+    }
+
+    pub(crate) fn needs_all_of(&self, scope: &Scope) -> Result<()> {
+        require(self.scope.covers(scope), || {
+            Error::Forbidden(format!("this takes the scope {scope}, and the token has {}", self.scope))
+        })
+    }
+
+    /// The scope that was asked for, within the caller's own.
+    pub(crate) fn narrow(&self, asked: Scope) -> Result<Scope> {
+        let names = || asked.clusters.iter().chain(&asked.namespaces);
+        if let Some(odd) = names().find(|name| !is_name(name)) {
+            return Err(Error::Invalid(format!(
+                "{odd:?} is no cluster's or namespace's name; leave the list out to mean all"
+            )));
+        }
+        require(names().count() <= MAX_SCOPE_NAMES, || {
+            Error::Invalid(format!("a scope has at most {MAX_SCOPE_NAMES} names"))
+        })?;
+        let scope = asked.narrowed_to(&self.scope);
+        self.needs_all_of(&scope).map(|()| scope)
+    }
+
+    fn is_valid(&self) -> bool {
+        self.revoked_at.is_none() && self.expires_at.is_none_or(|end| end > now())
+    }
+}
+
+fn hash(token: &str) -> String {
+    blake3::hash(token.as_bytes()).to_hex().to_string()
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    require(is_name(name), || Error::Invalid(format!("{name:?} is no name; use up to 128 letters, digits and - _ . @")))
+}
+
+impl Backend {
+    /// The first admin's. It follows from the master key, so that every replica knows it.
+    pub(crate) async fn root_token(&self) -> Result<String> {
+        let token = [PREFIX, &self.master.secret_for("root token")].concat();
+        if records::get::<Caller>(&self.state, &hash(&token)).await?.is_none() {
+            let (name, scope) = (ROOT.to_owned(), Scope::default());
+            let info = TokenInfo {
+                name,
+                role: Role::Admin,
+                scope,
+                issuers: Vec::new(),
+                issued_at: now(),
+                expires_at: None,
+                revoked_at: None,
+            };
+            let mut log = audit::begin(&self.state).await?;
+            if records::insert(log.db(), &Caller { hash: hash(&token), info: info.clone() }).await? {
+                log.commit(audit::THE_STORE, "token_issued", &json!(info)).await?;
+            }
+        }
+        Ok(token)
+    }
+
+    pub(crate) async fn caller(&self, token: &str) -> Result<Caller> {
+        let caller = records::get::<Caller>(&self.state, &hash(token)).await?;
+        let caller = caller.ok_or_else(|| Error::Unauthenticated("this is no token of this store".into()))?;
+        let ended = if caller.revoked_at.is_some() { "has been revoked" } else { "has expired" };
+        require(caller.is_valid(), || Error::Unauthenticated(format!("the token {} {ended}", caller.info.name)))?;
+        Ok(caller)
+    }
+
+    pub(crate) async fn issue_token(&self, issuer: &Caller, new: NewToken) -> Result<IssuedToken> {
+        let NewToken { name, role, scope, lifetime_seconds } = new;
+        check_name(&name)?;
+        let scope = issuer.narrow(scope)?;
+        require(role != Role::Ingest || (scope.clusters.len(), scope.namespaces.len()) == (1, 1), || {
+            Error::invalid("an ingest token is for one cluster and one namespace; name both")
+        })?;
+        // No token can give itself a longer life by way of another.
+        let asked_end = lifetime_seconds.map(|seconds| now().saturating_add_unsigned(seconds));
+        let expires_at = asked_end.into_iter().chain(issuer.expires_at).min();
+        let issuers = [&issuer.info.name].into_iter().chain(&issuer.issuers).cloned().collect();
+        let info = TokenInfo { name, role, scope, issuers, issued_at: now(), expires_at, revoked_at: None };
+        let (token, mut log) = ([PREFIX, &random_token()].concat(), audit::begin(&self.state).await?);
+        let is_new = records::insert(log.db(), &Caller { hash: hash(&token), info: info.clone() }).await?;
+        require(is_new, || Error::Conflict(format!("a token has had the name {}; choose another", info.name)))?;
+        log.commit(&issuer.info.name, "token_issued", &json!(info)).await?;
+        Ok(IssuedToken { token })
+    }
+
+    pub(crate) async fn tokens(&self, caller: &Caller) -> Result<Vec<TokenInfo>> {
+        let all = records::all::<Caller>(&self.state).await?;
+        Ok(all.into_iter().map(|token| token.info).filter(|token| caller.scope.covers(&token.scope)).collect())
+    }
+
+    pub(crate) async fn revoke_token(&self, caller: &Caller, name: &str) -> Result<()> {
+        let mut log = audit::begin(&self.state).await?;
+        let all = records::all::<Caller>(log.db()).await?;
+        let (named, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|token| token.info.name.eq_ignore_ascii_case(name));
+        let token = named.into_iter().find(|token| caller.scope.covers(&token.scope));
+        let mut token = token.ok_or_else(|| Error::NotFound(format!("no token is named {name}")))?;
+        let is_lasting_admin = |it: &Caller| {
+            it.role == Role::Admin && it.scope.is_everything() && it.is_valid() && it.expires_at.is_none()
+        };
+        require(others.iter().any(is_lasting_admin), || {
+            Error::Conflict("this is the last admin token with no scope and no expiry; issue another first".into())
+        })?;
+        token.info.revoked_at.get_or_insert(now());
+        records::update(log.db(), &token).await?;
+        log.commit(&caller.info.name, "token_revoked", &json!({"name": token.info.name})).await
+    }
+}

@@ -1,0 +1,16 @@
+-- One shard's rows, without duplicates and without what has expired. Readers never reach these directly.
+
+CREATE OR REPLACE VIEW live_spans SQL SECURITY INVOKER AS SELECT * FROM span_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_candidates SQL SECURITY INVOKER AS SELECT * FROM candidate_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_feedback SQL SECURITY INVOKER AS SELECT * FROM feedback_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_kept_spans SQL SECURITY INVOKER AS SELECT * FROM kept_span_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_sealed SQL SECURITY INVOKER AS SELECT * FROM sealed_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_messages SQL SECURITY INVOKER AS SELECT * FROM message_rows;
+CREATE OR REPLACE VIEW live_dimensions SQL SECURITY INVOKER AS SELECT * FROM dimension_rows FINAL;
+CREATE OR REPLACE VIEW live_batches SQL SECURITY INVOKER AS SELECT * FROM batch_rows;
+
+-- Every row that can belong to a person, expired or not.
+CREATE OR REPLACE VIEW owned_rows SQL SECURITY INVOKER AS
+SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM span_rows
+UNION ALL SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM kept_span_rows
+UNION ALL SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM sealed_rows;

@@ -1,0 +1,29 @@
+-- What readers query. A view runs as a user whose row filters keep it to the reader's scope.
+-- `all_NAME` is `live_NAME` over every shard.
+
+CREATE OR REPLACE VIEW spans {scoped} AS
+SELECT * EXCEPT (cost_nanos, run), toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd FROM all_spans;
+
+CREATE OR REPLACE VIEW kept_spans {scoped} AS
+SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason, content, findings, expires_at FROM all_kept_spans;
+
+CREATE OR REPLACE VIEW sealed_spans {scoped} AS
+SELECT cluster, namespace, trace_id, span_id, start_time, key_version, bytes, expires_at FROM all_sealed;
+
+-- A message can be read for exactly as long as some span that refers to it.
+CREATE OR REPLACE VIEW messages {scoped} AS
+SELECT m.cluster AS cluster, m.namespace AS namespace, m.id AS id,
+       any(m.body) AS body, any(m.bytes) AS bytes, any(m.object != '') AS is_preview
+FROM all_messages AS m
+WHERE (m.cluster, m.namespace, m.id) GLOBAL IN (SELECT cluster, namespace, arrayJoin(flatten(mapValues(content))) FROM all_kept_spans)
+GROUP BY m.cluster, m.namespace, m.id;
+
+CREATE OR REPLACE VIEW sidecar_runs {scoped} AS
+SELECT
+    cluster, namespace, workload, pod, run,
+    min(received_at) AS first_seen,
+    max(received_at) AS last_seen,
+    max(sequence) - uniqExact(sequence) AS missing_batches,
+    max(closing) AS closed
+FROM all_batches
+GROUP BY cluster, namespace, workload, pod, run;

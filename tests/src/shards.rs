@@ -1,0 +1,65 @@
+//! ClickHouse nodes that stand for an external cluster, set up as the manual says.
+
+use std::fs;
+use std::path::PathBuf;
+
+use futures::future::join_all;
+use tempfile::TempDir;
+
+use crate::{Process, binary, eventually, free_port, output};
+
+pub(crate) const PASSWORD: &str = "a <secret> & more";
+
+/// The engine logs itself in as `default`, in order to listen.
+const USERS: &str = "<clickhouse><profiles><default/></profiles><users><default><password/>
+    <networks><ip>127.0.0.1</ip></networks><profile>default</profile>
+    <grants><query>GRANT SYSTEM LISTEN ON *.*</query></grants></default></users></clickhouse>";
+
+pub struct Shard {
+    pub url: String,
+    _process: Process,
+    dir: TempDir,
+}
+
+impl Shard {
+    pub(crate) async fn start_cluster(shards: usize) -> Vec<Self> {
+        let ports: Vec<_> = (0..shards).map(|_| free_port()).collect();
+        join_all(ports.iter().map(|own| Self::start(*own, &ports))).await
+    }
+
+    async fn start(native: u16, cluster: &[u16]) -> Self {
+        let (dir, http) = (tempfile::tempdir().unwrap(), free_port());
+        let mut configure = binary("tracekeep-store");
+        configure.arg("clickhouse-config").args(cluster.iter().map(|port| format!("--shard=127.0.0.1:{port}")));
+        output(configure.arg(dir.path()).env("TRACEKEEP_CLICKHOUSE_PASSWORD", PASSWORD)).await.unwrap();
+        let config = format!(
+            "<clickhouse><path>{}/data/</path><listen_host>127.0.0.1</listen_host><http_port>{http}</http_port>
+            <tcp_port>{native}</tcp_port><users_config>users.xml</users_config></clickhouse>",
+            dir.path().display()
+        );
+        fs::write(dir.path().join("config.xml"), config).unwrap();
+        fs::write(dir.path().join("users.xml"), USERS).unwrap();
+        let library = output(binary("tracekeep-store").arg("fetch-engine")).await.unwrap();
+        let mut engine = binary("tracekeep-store");
+        let process = Process::spawn(engine.args(["engine", library.trim()]).current_dir(&dir), dir.path().join("log"));
+        eventually("ClickHouse", async || tokio::net::TcpStream::connect(("127.0.0.1", http)).await.ok()).await;
+        Self { url: format!("http://127.0.0.1:{http}"), _process: process, dir }
+    }
+
+    /// As the store's own user.
+    pub async fn execute(&self, sql: &'static str) {
+        let request = reqwest::Client::builder().no_proxy().build().unwrap().post(&self.url);
+        request
+            .basic_auth("tracekeep_store", Some(PASSWORD))
+            .body(sql)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+}

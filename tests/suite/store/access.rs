@@ -1,0 +1,245 @@
+//! Every role against every endpoint, and against another namespace's data.
+
+use std::fs;
+
+use futures::future::join_all;
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tracekeep_protocol::access::Role;
+use tracekeep_tests::{Setup, Store, Upstream, binary, on_both_setups, output};
+
+use super::batches::{batch, fact, now, send};
+use super::{ask_as, keep_for, sidecar_in};
+
+on_both_setups!(each_role_reaches_only_its_endpoints, a_scoped_token_sees_and_touches_nothing_of_another_namespace);
+
+const READERS: &str = "analyst engineer investigator auditor admin";
+/// `pod` is a sidecar's signed credential. No body or id is one that would change anything.
+const ENDPOINTS: [(&str, &str); 25] = [
+    ("POST /v1/ingest", "ingest pod"),
+    ("GET /v1/key", "ingest pod"),
+    ("GET /v1/recalls?run=1&missed=0", "ingest pod"),
+    ("POST /v1/leases", "ingest pod"),
+    ("GET /v1/traces?since=60&kept_only=false&limit=1", READERS),
+    ("GET /v1/traces/ff", READERS),
+    ("POST /v1/sql", READERS),
+    ("GET /v1/budgets", READERS),
+    ("POST /v1/feedback", "engineer investigator admin ingest"),
+    ("GET /v1/reveals", "investigator auditor admin"),
+    ("POST /v1/reveals", "investigator admin"),
+    ("POST /v1/reveals/ff/approval", "investigator auditor admin"),
+    ("POST /v1/reveals/ff/text", "investigator admin"),
+    ("GET /v1/tokens", "auditor admin"),
+    ("POST /v1/tokens", "admin"),
+    ("DELETE /v1/tokens/none", "admin"),
+    ("GET /v1/erasures", "auditor admin"),
+    ("POST /v1/erasures", "admin"),
+    ("GET /v1/holds", "auditor admin"),
+    ("POST /v1/holds", "admin"),
+    ("DELETE /v1/holds/none", "admin"),
+    ("POST /v1/keys/rotation", "admin"),
+    ("POST /v1/dimensions", "admin"),
+    ("GET /v1/audit/log", "auditor admin"),
+    ("GET /v1/audit/checkpoints", "auditor admin"),
+];
+
+async fn status(store: &Store, token: &str, endpoint: &str, body: &Value) -> StatusCode {
+    let (method, path) = endpoint.split_once(' ').unwrap();
+    store.request(method.parse().unwrap(), path, token).json(body).send().await.unwrap().status()
+}
+
+async fn each_role_reaches_only_its_endpoints(setup: Setup) {
+    let (mut store, stranger) = tokio::join!(Store::start_on(setup, &[]), Store::start());
+    let mut callers = vec![("pod", store.credential("shop").await.1.token)];
+    for role in Role::ALL.map(Role::name) {
+        let scope = if role == "ingest" { " --cluster=local -n=shop" } else { "" };
+        callers.push((role, store.token(&format!("{role} --role={role}{scope}")).await));
+    }
+    let ended = [store.token("revoked --role=admin").await, store.token("brief --role=admin --lifetime=1s").await];
+    store.json(&["token", "revoke", "revoked"]).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let invalid = [String::new(), stranger.root().token, stranger.credential("shop").await.1.token];
+
+    for (endpoint, allowed) in ENDPOINTS {
+        for (name, token) in &callers {
+            let status = status(&store, token, endpoint, &json!({})).await;
+            let is_let_in = status != StatusCode::FORBIDDEN && status != StatusCode::UNAUTHORIZED;
+            assert_eq!(is_let_in, allowed.split(' ').any(|it| it == *name), "{name}, {endpoint}: {status}");
+        }
+        for token in invalid.iter().chain(&ended) {
+            assert_eq!(status(&store, token, endpoint, &json!({})).await, StatusCode::UNAUTHORIZED, "{endpoint}");
+        }
+    }
+    store.process.counted("tracekeep_store_unauthenticated_requests_total").await;
+    assert_eq!(store.process.admin("/readyz").await, "ready\n");
+}
+
+/// Both namespaces get a row in every view. Returns the id of the bank's kept trace.
+async fn fill(store: &Store) -> String {
+    let upstream = Upstream::standin();
+    for (namespace, trace) in [("shop", 1), ("bank", 2)] {
+        let mut spec = keep_for("1h");
+        spec["budgets"] = json!([{"name": namespace, "limit": {"calls": 100}, "window": "Month"}]);
+        let sidecar = sidecar_in(namespace, &upstream, store, &spec).await;
+        ask_as(&sidecar, "kim", &format!("said in the {namespace}")).await;
+        sidecar.stop().await;
+        let named =
+            |key: &str| json!({key: namespace, "gen_ai.agent.name": namespace, "gen_ai.prompt.version": namespace});
+        let mut steps = [
+            ("chat", "gen_ai.request.model"),
+            ("execute_tool", "gen_ai.tool.name"),
+            ("retrieval", "gen_ai.data_source.id"),
+        ]
+        .map(|(operation, key)| (operation, named(key)));
+        (steps[0].1["http.request.method"], steps[2].1["tracekeep.retrieval.ids"]) =
+            (json!("POST"), json!([namespace]));
+        let facts = steps.into_iter().zip(1..).map(|((operation, mut facts), span)| {
+            facts["gen_ai.operation.name"] = operation.into();
+            fact(trace, span, now(), &facts)
+        });
+        let batch = tracekeep_protocol::ingest::Batch { facts: facts.collect(), ..Default::default() };
+        send(&store.credential(namespace).await.1, &batch).await.unwrap();
+        store.json(&["feedback", &format!("{trace:032x}"), "--name=topic", "--label", namespace]).await;
+    }
+    store.row("SELECT trace_id FROM sealed_spans WHERE namespace = 'bank'").await[0].as_str().unwrap().to_owned()
+}
+
+async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Setup) {
+    let store = Store::start_on(setup, &[]).await;
+    let trace = fill(&store).await;
+    let reveal = store.json(&["reveal", "request", &trace, "--reason=bank"]).await["id"].as_str().unwrap().to_owned();
+    store.json(&["hold", "place", "bank", "--reason=bank", "-n=bank"]).await;
+    store.token("bank --role=analyst -n=bank").await;
+    let views: Vec<_> = store
+        .rows("SHOW TABLES -- with messages")
+        .await
+        .iter()
+        .map(|row| row[0].as_str().unwrap().to_owned())
+        .collect();
+    let everything = async |token: &str| {
+        let asked = views
+            .iter()
+            .map(async |view| json!(store.rows_as(token, &format!("SELECT * FROM {view}")).await.ok()).to_string());
+        join_all(asked).await
+    };
+    assert!(views.len() >= 17 && everything(&store.root().token).await.iter().all(|rows| rows.contains("bank")));
+    let elsewhere = store.token("elsewhere --role=admin --cluster=other").await;
+    assert!(everything(&elsewhere).await.iter().all(|rows| rows == "[]"));
+
+    for role in READERS.split(' ') {
+        let token = store.token(&format!("{role} --role={role} -n=shop")).await;
+        for (view, rows) in views.iter().zip(everything(&token).await) {
+            let may_read = view != "messages" || !["analyst", "auditor"].contains(&role);
+            assert!(rows.contains("shop") == may_read && !rows.contains("bank"), "{role}, {view}: {rows}");
+        }
+        for path in [
+            "traces?since=600&kept_only=false&limit=9",
+            "budgets",
+            "reveals",
+            "tokens",
+            "holds",
+            "erasures",
+            "audit/log",
+        ] {
+            let listed =
+                store.request(Method::GET, &format!("/v1/{path}"), &token).send().await.unwrap().text().await.unwrap();
+            assert!(!listed.contains("bank"), "{role}, {path}: {listed}");
+        }
+        let bank = json!({"namespaces": ["bank"]});
+        for (endpoint, body) in [
+            (format!("GET /v1/traces/{trace}"), json!({})),
+            ("POST /v1/reveals".into(), json!({"trace_id": trace, "reason": "curious"})),
+            (format!("POST /v1/reveals/{reveal}/approval"), json!({})),
+            (format!("POST /v1/reveals/{reveal}/text"), json!({})),
+            ("POST /v1/tokens".into(), json!({"name": "wider", "role": "admin", "scope": bank})),
+            ("DELETE /v1/tokens/bank".into(), json!({})),
+            ("POST /v1/erasures".into(), json!({"subject": {"user": "kim"}, "scope": bank})),
+            ("POST /v1/holds".into(), json!({"name": "wider", "reason": "curious", "scope": bank})),
+            ("DELETE /v1/holds/bank".into(), json!({})),
+            ("POST /v1/keys/rotation".into(), json!({})),
+            ("POST /v1/dimensions".into(), json!({"dimension": "tool", "rows": []})),
+        ] {
+            assert!(
+                [403, 404].contains(&status(&store, &token, &endpoint, &body).await.as_u16()),
+                "{role}, {endpoint}"
+            );
+        }
+        status(&store, &token, "POST /v1/feedback", &json!({"trace_id": trace, "thumbs": "down"})).await;
+    }
+    assert_eq!(store.row("SELECT sum(thumbs_down) FROM fct_turn").await, json!([0]));
+    sql_has_no_way_around(&store, &store.token("prying --role=engineer -n=shop").await).await;
+}
+
+async fn sql_has_no_way_around(store: &Store, token: &str) {
+    let own_file = format!("SELECT * FROM file('{}')", store.home.dir.path().join("bank.json").display());
+    for sql in [
+        "SELECT * FROM span_rows",
+        "SELECT * FROM live_spans",
+        "SELECT * FROM all_spans",
+        "SELECT * FROM merge('tracekeep', '.*rows')",
+        "SELECT * FROM merge('tracekeep', 'spans|messages')",
+        "SELECT * FROM cluster('tracekeep', 'tracekeep', 'span_rows')",
+        "SELECT * FROM (SELECT * FROM spans SETTINGS additional_table_filters = {'span_rows': '1'}, apply_row_policy_after_final = 1)",
+        "SELECT * FROM spans WHERE throwIf(namespace != 'shop', 'b' || 'ank')",
+        "SELECT toUInt8(namespace) FROM spans WHERE namespace != 'shop'",
+        "SELECT * FROM spans SETTINGS query_id = '*|*|1'",
+        "SELECT * FROM system.processes",
+        "SELECT * FROM system.mutations",
+        &own_file,
+    ] {
+        let seen = store.rows_as(token, sql).await.map_or_else(|refusal| refusal, |rows| json!(rows).to_string());
+        assert!(!seen.contains("bank"), "{sql}: {seen}");
+    }
+    let hidden = store.rows_as(token, r"SELECT body FROM `\x6dessages`").await;
+    assert!(hidden.unwrap_err().contains("Not enough privileges"), "text must not be read unlogged");
+    for sql in [
+        "DROP VIEW spans",
+        "INSERT INTO span_rows (name) VALUES ('a')",
+        "SYSTEM STOP MERGES span_rows",
+        "KILL QUERY WHERE 1",
+    ] {
+        assert!(store.rows_as(&store.root().token, sql).await.unwrap_err().contains("Not enough privileges"), "{sql}");
+    }
+    let listed = output(&mut store.cli(&["traces", "--namespace", "' OR 1=1 --?"])).await;
+    assert_eq!(listed.unwrap(), "No traces in the last 7d.\n");
+}
+
+#[tokio::test]
+async fn an_analyst_sees_a_trace_without_its_text() {
+    let store = Store::start().await;
+    send(&store.credential("shop").await.1, &batch(1, "\"hello\"")).await.unwrap();
+    let analyst = format!("--token={}", store.token("ana --role=analyst").await);
+    let shown = output(&mut store.cli(&["trace", "00", &analyst])).await.unwrap();
+    assert!(shown.contains("may not read its text") && !shown.contains("hello"), "{shown}");
+}
+
+#[tokio::test]
+async fn an_agent_outside_kubernetes_joins_with_an_ingest_token() {
+    let (upstream, store, dir) = (Upstream::standin(), Store::start().await, tempfile::tempdir().unwrap());
+    let script = format!(
+        "import json, urllib.request as http
+body = json.dumps(dict(model='gpt-4o', max_tokens=1, messages=[dict(role='user', content='to kim@example.org')]))
+http.urlopen(http.Request('http://{}/v1/chat/completions', body.encode(), {{'content-type': 'application/json'}})).read()",
+        upstream.plain
+    );
+    let run = async |name: &str, role: &str| {
+        let file = store.json(&["token", "create", name, role, "--cluster=office", "-n=support"]).await;
+        fs::write(dir.path().join("store.json"), file.to_string()).unwrap();
+        output(binary("tracekeep").current_dir(&dir).args([
+            "run",
+            "--store=store.json",
+            "--agent=客服",
+            "python",
+            "-c",
+            &script,
+        ]))
+        .await
+    };
+    assert!(run("reader", "--role=engineer").await.unwrap_err().contains("may not send traces"));
+    run("laptop", "--role=ingest").await.unwrap();
+    let sent = store.rows("SELECT DISTINCT cluster, namespace, workload, pod FROM spans").await;
+    assert_eq!(
+        (sent, super::texts_with(&store, "to [EMAIL]").await),
+        (vec![json!(["office", "support", "客服", "laptop"])], 1)
+    );
+}

@@ -1,0 +1,85 @@
+//! Erasure, its tombstone, and legal holds.
+
+use rustix::process::Signal;
+use serde_json::json;
+use tracekeep_tests::{Setup, Store, Upstream, eventually, on_both_setups, output};
+
+use super::{LARGE, ask_as, keep_for, sidecar, sidecar_in, texts_with, totals};
+use crate::agent::{CHAT, answer, question};
+
+on_both_setups!(
+    a_user_is_gone_from_every_tier_and_file_and_totals_stay,
+    a_hold_defers_an_erasure_and_a_late_spool_obeys_it
+);
+
+const KIM: &str = "kim@example.org";
+
+async fn a_user_is_gone_from_every_tier_and_file_and_totals_stay(setup: Setup) {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start_on(setup, &[]).await, keep_for("1h"));
+    let (shop, research) =
+        tokio::join!(sidecar(&upstream, &store, &spec), sidecar_in("research", &upstream, &store, &spec));
+    ask_as(&shop, KIM, "kims-marker").await;
+    ask_as(&shop, KIM, &format!("kims-marker {}", "large ".repeat(LARGE / 6))).await;
+    for user in [KIM, "lee"] {
+        ask_as(&shop, user, "both said this").await;
+    }
+    ask_as(&shop, "max", "maxs-marker").await;
+    // A sub-agent does not know whose question it works on.
+    for (pod, user) in [(&shop, Some(KIM)), (&research, None)] {
+        let request = pod.client().post(CHAT).header("traceparent", format!("00-{:032x}-{:016x}-01", 1, 1));
+        let request = user.into_iter().fold(request, |request, user| request.header("x-user-id", user));
+        answer(request.json(&question("kims-marker, passed on"))).await;
+    }
+    tokio::join!(shop.stop(), research.stop());
+    let (before, pseudonym) =
+        (totals(&store).await, store.row("SELECT user_key FROM fct_turn ORDER BY event_time").await);
+    assert!(store.home.places_with("kims-marker").await.len() >= 2);
+
+    let receipt = store.json(&["erase", "--user", " Kim@Example.org"]).await;
+    assert_eq!(store.home.places_with("kims-marker").await, [""; 0]);
+    assert_eq!(json!([receipt["turns"], receipt["objects"], receipt["held_turns"]]), json!([4, 6, 0]));
+    assert!(receipt["out_of_reach"].to_string().contains("Backups"));
+    assert_eq!((store.home.objects("raw").await.len(), store.home.objects("messages").await.len()), (2, 0));
+    for (text, copies) in [("kims-marker", 0), ("both said this", 1), ("You run a shop", 1)] {
+        assert_eq!(texts_with(&store, text).await, copies, "{text}");
+    }
+    let linked = format!(
+        "SELECT countIf(user_key = '{}'), uniqExactIf(user_key, user_key != '') FROM spans",
+        pseudonym[0].as_str().unwrap()
+    );
+    assert_eq!((store.row(&linked).await, totals(&store).await), (json!([0, 2]), before.clone()));
+    assert_eq!([store.home.places_with(KIM).await, store.home.places_with("Kim@").await].concat(), [""; 0]);
+
+    let conversation = format!("--conversation=chat-{}", crc32fast::hash(b"max"));
+    assert!(output(&mut store.cli(&["erase", &conversation])).await.unwrap().contains("unlinked the facts of 1 turn."));
+    assert_eq!((store.home.places_with("maxs-marker").await, totals(&store).await), (Vec::new(), before));
+    assert_eq!(store.json(&["erase", "--list"]).await[0], receipt);
+}
+
+async fn a_hold_defers_an_erasure_and_a_late_spool_obeys_it(setup: Setup) {
+    let (upstream, mut store) = (Upstream::standin(), Store::start_on(setup, &[]).await);
+    let mut sidecar = sidecar(&upstream, &store, &keep_for("1h")).await;
+    ask_as(&sidecar, KIM, "held-marker").await;
+    eventually("the turn", async || (store.row("SELECT count() FROM kept_spans").await[0] == 2).then_some(())).await;
+    store.json(&["hold", "place", "case-1", "--reason=a dispute", "--user", KIM]).await;
+    let receipt = store.json(&["erase", "--user", KIM]).await;
+    assert_eq!(
+        json!([receipt["turns"], receipt["held_turns"], texts_with(&store, "held-marker").await]),
+        json!([0, 1, 1])
+    );
+    output(&mut store.cli(&["hold", "release", "case-1"])).await.unwrap();
+    assert_eq!(store.home.places_with("held-marker").await, [""; 0]);
+
+    store.process.terminate().await;
+    ask_as(&sidecar, "lee", "late-marker").await;
+    sidecar.process.counted(r#"tracekeep_sidecar_export_failures_total{destination="store"}"#).await;
+    sidecar.process.send(Signal::STOP);
+    let store = store.restart().await;
+    assert_eq!(store.json(&["erase", "--user=lee"]).await["turns"], 0);
+    sidecar.process.send(Signal::CONT);
+    ask_as(&sidecar, KIM, "a new start").await;
+    sidecar.stop().await;
+    assert_eq!(store.home.places_with("late-marker").await, [""; 0]);
+    assert_eq!(store.row("SELECT count(), countIf(user_key != '') FROM fct_llm_call").await, json!([3, 1]));
+    assert_eq!((texts_with(&store, "a new start").await, store.home.objects("raw").await.len()), (1, 1));
+}
