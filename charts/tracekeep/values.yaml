@@ -39,6 +39,22 @@ sidecar:
 
 store:
   enabled: true
+  # More than one needs all of clickhouse, postgres and objects.
+  replicas: 1
+  # An external ClickHouse instead of the embedded one. See docs/scale.md.
+  clickhouse:
+    # For each shard, the HTTP URLs of its replicas: [["https://ch-0a:8443", "https://ch-0b:8443"], ...]
+    shards: []
+    passwordSecret: {name: "", key: password}
+  # PostgreSQL instead of SQLite.
+  postgres:
+    urlSecret: {name: "", key: uri}
+  # S3 instead of the volume: s3://BUCKET/PREFIX
+  objects: ""
+  # More environment entries, such as AWS_REGION and the credentials for S3.
+  env: []
+  # For cloud identities: a ServiceAccount of your own, in the release's namespace.
+  serviceAccountName: ""
   resources:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 4Gi}

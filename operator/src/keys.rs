@@ -49,6 +49,7 @@ impl Keys {
                     (store_secret::CA, keys.ca().to_owned()),
                     (store_secret::CREDENTIAL_KEY, issuer.public_key()),
                     (store_secret::MASTER_KEY, random_token()),
+                    (store_secret::METRICS_TOKEN, random_token()),
                 ],
             );
             let current = create_or_get(&secrets, wanted.clone()).await?;

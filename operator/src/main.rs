@@ -114,7 +114,7 @@ async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketA
     let mut tasks = Supervisor::new(stop.clone());
     tasks.spawn_graceful(
         "the admin port",
-        serve(bind(admin_listen)?, None, admin::router(registry, readiness.clone()), stop.clone()),
+        serve(bind(admin_listen)?, None, admin::router(registry, readiness.clone(), None), stop.clone()),
     );
     tasks.spawn("the watch on policies", watch::policies(operator.clone(), KIND));
     tasks.spawn("the watch on cluster policies", watch::policies(operator.clone(), CLUSTER_KIND));

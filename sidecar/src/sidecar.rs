@@ -107,7 +107,8 @@ impl Sidecar {
         }
         let readiness = Readiness::default();
         readiness.set(true);
-        let admin = config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness)));
+        let admin =
+            config.admin.map(bind).transpose()?.map(|listener| (listener, admin::router(registry, readiness, None)));
         Ok(Self {
             listeners,
             otlp,

@@ -1,5 +1,6 @@
 //! The HTTP API. Sidecars and operators show a signed credential, and everyone else a token.
 
+mod bi;
 mod error;
 mod govern;
 mod read;
@@ -49,7 +50,7 @@ enum Visitor {
 
 impl Api {
     pub(crate) fn router(self) -> Router {
-        sidecars::routes().merge(read::routes()).merge(govern::routes()).with_state(Arc::new(self))
+        sidecars::routes().merge(read::routes()).merge(govern::routes()).merge(bi::routes()).with_state(Arc::new(self))
     }
 }
 
@@ -57,7 +58,8 @@ impl FromRequestParts<Arc<Api>> for Visitor {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let visitor = match bearer_token(&request.headers) {
+        let password = bi::password(&request.headers);
+        let visitor = match bearer_token(&request.headers).or(password.as_deref()) {
             None => Err(Error::Unauthenticated("send a bearer token".into())),
             Some(token) if token.starts_with(tokens::PREFIX) => {
                 api.backend.caller(token).await.map(|it| Self::Token(it.into()))

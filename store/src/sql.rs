@@ -1,5 +1,7 @@
 //! A caller's own SQL. ClickHouse's grants and row filters decide what it sees.
 
+use std::collections::BTreeMap;
+
 use axum::body::Body;
 use futures::StreamExt;
 use serde_json::json;
@@ -13,9 +15,28 @@ use crate::tokens::Caller;
 
 const MAX_LOGGED_BYTES: usize = 4096;
 
+pub(crate) struct Statement {
+    pub(crate) sql: String,
+    /// By ClickHouse's name for it, unless the SQL names one.
+    pub(crate) format: String,
+    /// Each named `param_NAME`.
+    pub(crate) parameters: BTreeMap<String, String>,
+}
+
+impl From<SqlQuery> for Statement {
+    fn from(SqlQuery { sql, format }: SqlQuery) -> Self {
+        let format = match format {
+            SqlFormat::Cells => "JSONCompactStringsEachRowWithNames",
+            SqlFormat::JsonLines => "JSONEachRow",
+        };
+        Self { sql, format: format.to_owned(), parameters: BTreeMap::new() }
+    }
+}
+
 /// Streams the result. An error after its first bytes breaks the response off, so that part of a
 /// result never passes for all of it.
-pub(crate) async fn run(backend: &Backend, caller: &Caller, SqlQuery { sql, format }: SqlQuery) -> Result<Body> {
+pub(crate) async fn run(backend: &Backend, caller: &Caller, statement: Statement) -> Result<Body> {
+    let Statement { sql, format, parameters } = statement;
     // A query that hides the view's name runs as the reader that has no grant on it, so none reads text unlogged.
     let wants_text = sql.contains(TEXT_VIEW) && caller.role.may(Permission::ReadText);
     if wants_text {
@@ -28,11 +49,8 @@ pub(crate) async fn run(backend: &Backend, caller: &Caller, SqlQuery { sql, form
             )
             .await?;
     }
-    let format = match format {
-        SqlFormat::Cells => "JSONCompactStringsEachRowWithNames",
-        SqlFormat::JsonLines => "JSONEachRow",
-    };
     let reader = backend.database.reading(if wants_text { Reader::Text } else { Reader::Facts }, &caller.scope);
+    let reader = parameters.into_iter().fold(reader, |reader, (name, value)| reader.with_setting(name, value));
     let mut cursor = reader.query_raw(&sql).fetch_bytes(format).map_err(in_its_own_words)?;
     let first = cursor.next().await.map_err(in_its_own_words)?;
     let rest = futures::stream::poll_fn(move |cx| cursor.poll_next(cx).map(Result::transpose));

@@ -1,7 +1,7 @@
 //! Starts and stops a store.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::random_token;
-use tracekeep_protocol::store_secret::MASTER_KEY;
+use tracekeep_protocol::store_secret::{MASTER_KEY, METRICS_TOKEN};
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::files::{self, DirLock};
 use tracekeep_service::{Supervisor, bind, serve, tls};
@@ -40,7 +40,15 @@ pub struct Config {
 
 impl Config {
     pub(crate) fn master_key_path(&self) -> PathBuf {
-        self.identity_dir.as_deref().unwrap_or(self.data.path()).join(MASTER_KEY)
+        self.secrets_dir().join(MASTER_KEY)
+    }
+
+    fn secrets_dir(&self) -> &Path {
+        self.identity_dir.as_deref().unwrap_or(self.data.path())
+    }
+
+    fn secret(&self, name: &str) -> Result<String> {
+        files::secret(&self.secrets_dir().join(name), || Ok(random_token()))
     }
 
     pub(crate) fn existing_master_key(&self) -> Result<Option<MasterKey>> {
@@ -48,7 +56,7 @@ impl Config {
     }
 
     pub(crate) fn master_key(&self) -> Result<MasterKey> {
-        Ok(MasterKey::new(&files::secret(&self.master_key_path(), || Ok(random_token()))?))
+        Ok(MasterKey::new(&self.secret(MASTER_KEY)?))
     }
 }
 
@@ -70,11 +78,12 @@ impl Store {
         let (mut tasks, readiness, (metrics, registry)) =
             (Supervisor::new(stop.clone()), Readiness::default(), Metrics::new());
         if let Some(address) = config.admin {
-            let listener = bind(address)?;
+            // They name namespaces and their spend.
+            let (listener, token) = (bind(address)?, config.secret(METRICS_TOKEN)?);
             tracing::info!(admin = %listener.local_addr()?, "serving health and metrics");
             tasks.spawn_graceful(
                 "the admin port",
-                serve(listener, None, admin::router(registry, readiness.clone()), stop.clone()),
+                serve(listener, None, admin::router(registry, readiness.clone(), Some(&token)), stop.clone()),
             );
         }
         let identity = config.identity_dir.as_deref().map_or_else(|| data.own_identity(), StoreIdentity::mounted)?;

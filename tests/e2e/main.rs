@@ -253,15 +253,11 @@ async fn only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little(in
             format!("auth can-i -n {REDIRECTED} --as=system:serviceaccount:{SYSTEM}:tracekeep-operator {action}");
         assert!(try_kubectl(&asked, &[]).await.is_err(), "{action}");
     }
-    for (service, series) in
-        [("operator", "tracekeep_operator_refused_streams_total 3"), ("store", "tracekeep_store_batches_total")]
-    {
-        let metrics = kubectl(&format!(
-            "get --raw /api/v1/namespaces/{SYSTEM}/services/tracekeep-{service}:metrics/proxy/metrics"
-        ))
-        .await;
-        assert!(metrics.contains(series), "{metrics}");
-    }
+    let metrics = |service: &str| {
+        format!("get --raw /api/v1/namespaces/{SYSTEM}/services/tracekeep-{service}:metrics/proxy/metrics")
+    };
+    assert!(kubectl(&metrics("operator")).await.contains("tracekeep_operator_refused_streams_total 3"));
+    assert!(try_kubectl(&metrics("store"), &[]).await.is_err());
 }
 
 async fn an_edit_is_enforced_at_once_and_outlasts_the_operator(installation: &Installation) {

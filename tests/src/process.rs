@@ -43,6 +43,7 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
 pub struct Process {
     child: Child,
     log: PathBuf,
+    pub scrape_token: Option<String>,
 }
 
 impl Process {
@@ -50,7 +51,7 @@ impl Process {
         let file = File::create(&log).unwrap();
         let child =
             command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).kill_on_drop(true).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), log }
+        Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), log, scrape_token: None }
     }
 
     pub fn id(&self) -> u32 {
@@ -75,8 +76,8 @@ impl Process {
     /// The body of a page of the admin port.
     pub async fn admin(&mut self, path: &str) -> String {
         let url = format!("http://{}{path}", self.logged("admin").await);
-        let response = Roots::default().http_client().no_proxy().build().unwrap().get(url).send().await.unwrap();
-        response.error_for_status().unwrap().text().await.unwrap()
+        let request = Roots::default().http_client().no_proxy().build().unwrap().get(url);
+        request.bearer_auth(self.scrape_token.as_deref().unwrap_or("none")).send().await.unwrap().text().await.unwrap()
     }
 
     /// Waits until the metrics have a line that starts with `series` and is not zero.

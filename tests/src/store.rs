@@ -61,7 +61,9 @@ impl Home {
     async fn start_at(self, listen: &str) -> Store {
         let mut command = self.command(&["--listen", listen, "--admin-listen=127.0.0.1:0"]);
         let mut process = Process::spawn(&mut command, self.dir.path().join("log"));
-        Store { listen: process.logged("url").await.replace("https://", ""), process, home: self }
+        let listen = process.logged("url").await.replace("https://", "");
+        process.scrape_token = fs::read_to_string(self.dir.path().join("store/metrics.token")).ok();
+        Store { listen, process, home: self }
     }
 
     pub fn object_store(&self) -> Box<dyn ObjectStore> {

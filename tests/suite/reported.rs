@@ -127,6 +127,19 @@ async fn a_reported_spans_text_is_kept_only_by_policy_and_then_redacted() {
 }
 
 #[tokio::test]
+async fn a_string_is_a_fact_only_if_its_key_is_listed() {
+    let upstream = Upstream::standin();
+    let mut sidecar = start(&upstream, &json!({"sampling": {"percent": 0}, "factAttributes": ["shop.*"]})).await;
+    let attributes = json!({"shop.tier": "gold", "shop.owner": "kim@example.org", "note": "gold", "items": 3});
+    export(&mut sidecar, &[span(1, None, now(), &attributes)]).await;
+    let span = &sidecar.stop().await.spans[0];
+    assert_eq!(
+        json!(["shop.tier", "shop.owner", "note", "items"].map(|key| &span[key])),
+        json!(["gold", "[EMAIL]", null, 3])
+    );
+}
+
+#[tokio::test]
 async fn an_export_that_cannot_be_read_is_refused_and_counted() {
     let upstream = Upstream::standin();
     let mut sidecar = start(&upstream, &payments_policy()).await;

@@ -1,11 +1,16 @@
 {{- if .Values.store.enabled }}
 {{- $part := list . "store" -}}
-{{- $persistence := .Values.store.persistence -}}
+{{- $store := .Values.store -}}
+{{- $persistence := $store.persistence -}}
+{{- if and (gt (int $store.replicas) 1) (not (and $store.clickhouse.shards $store.postgres.urlSecret.name $store.objects)) }}
+{{- fail "store.replicas above 1 needs store.clickhouse, store.postgres and store.objects, or each replica would hold other data" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "tracekeep.metadata" $part | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ $store.replicas }}
+  podManagementPolicy: Parallel
   serviceName: tracekeep-store
   selector:
     matchLabels: {{- include "tracekeep.selector" "store" | nindent 6 }}
@@ -15,12 +20,30 @@ spec:
     spec:
       {{- include "tracekeep.podSecurity" . | nindent 6 }}
       automountServiceAccountToken: false
+      {{- with $store.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       containers:
         - {{ include "tracekeep.container" $part | indent 10 | trim }}
-          args: ["--listen=[::]:8443", "--admin-listen=[::]:8080", --identity-dir=/etc/tracekeep]
+          args: ["--listen=[::]:8443", "--admin-listen=[::]:8080"]
           env:
-            # The CLI in this container reads it too.
+            # Commands that are run in this container read these too.
             - {name: TRACEKEEP_DATA_DIR, value: /var/lib/tracekeep}
+            - {name: TRACEKEEP_IDENTITY_DIR, value: /etc/tracekeep}
+            {{- with $store.clickhouse.shards }}
+            - {name: TRACEKEEP_CLICKHOUSE_SHARDS, value: "{{ range . }}{{ join "," . }} {{ end }}"}
+            {{- $_ := required "store.clickhouse needs passwordSecret.name" $store.clickhouse.passwordSecret.name }}
+            - {name: TRACEKEEP_CLICKHOUSE_PASSWORD, valueFrom: {secretKeyRef: {{ toJson $store.clickhouse.passwordSecret }}}}
+            {{- end }}
+            {{- if $store.postgres.urlSecret.name }}
+            - {name: TRACEKEEP_POSTGRES_URL, valueFrom: {secretKeyRef: {{ toJson $store.postgres.urlSecret }}}}
+            {{- end }}
+            {{- with $store.objects }}
+            - {name: TRACEKEEP_OBJECT_STORE, value: {{ quote . }}}
+            {{- end }}
+            {{- range $store.env }}
+            - {{ toJson . }}
+            {{- end }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/tracekeep}
             - {name: identity, mountPath: /etc/tracekeep, readOnly: true}

@@ -32,29 +32,28 @@ pub(super) struct Sheet {
 }
 
 pub(super) fn read(dimension: Dimension, text: &str) -> Result<Sheet> {
-    let (separator, header) = find_header(dimension, text)?;
+    // The reader numbers lines by their line feeds.
+    let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+    let (separator, header_line, header) = find_header(dimension, text)?;
     let columns: Vec<_> = header.iter().map(|heading| column_named(dimension, heading)).collect();
     let known: Vec<_> = columns.iter().flatten().collect();
     if let Some((name, _)) = known.iter().enumerate().find_map(|(at, it)| known[..at].contains(it).then_some(it)) {
         bail!("two columns are {name}; remove one");
     }
     ensure!(known.iter().any(|(_, kind)| *kind != ColumnKind::Key), "it has only keys; {}", expected(dimension));
-    let body = || {
-        let below = records(text, separator).filter(|record| line(record) > line(&header));
-        below.filter(|record| record.iter().any(|cell| !cell.is_empty()) && !record.iter().eq(&header))
-    };
+    let body = || records(text, separator).filter(|(line, record)| *line > header_line && is_data(record, &header));
     let time_column = columns.iter().position(|column| matches!(column, Some((_, ColumnKind::Time))));
-    let order = time_column.and_then(|at| body().find_map(|record| DateOrder::shown_by(record.get(at)?)));
+    let order = time_column.and_then(|at| body().find_map(|(_, record)| DateOrder::shown_by(record.get(at)?)));
 
     let (mut rows, mut seen) = (Vec::<Row>::new(), HashMap::new());
-    for record in body() {
-        let row = row(&columns, &record, order).with_context(|| format!("line {}", line(&record)))?;
+    for (line, record) in body() {
+        let row = row(&columns, &record, order).with_context(|| format!("line {line}"))?;
         let keys = known.iter().filter(|(_, kind)| *kind == ColumnKind::Key).map(|(name, _)| row[*name].clone());
-        let (first, first_line) = *seen.entry(keys.collect::<Vec<_>>()).or_insert((rows.len(), line(&record)));
+        let (first, first_line) = *seen.entry(keys.collect::<Vec<_>>()).or_insert((rows.len(), line));
         match rows.get(first) {
             None => rows.push(row),
             Some(earlier) => {
-                ensure!(*earlier == row, "lines {first_line} and {} give one key different values", line(&record))
+                ensure!(*earlier == row, "lines {first_line} and {line} give one key different values")
             }
         }
     }
@@ -63,19 +62,26 @@ pub(super) fn read(dimension: Dimension, text: &str) -> Result<Sheet> {
     Ok(Sheet { rows, ignored: ignored.map(|(heading, _)| heading.to_owned()).collect() })
 }
 
-fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
+/// Each with the number of its line.
+fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     // Text in memory, with rows of any length, leaves the reader nothing to fail on.
-    builder.from_reader(text.as_bytes()).into_records().flatten()
+    builder.from_reader(text.as_bytes()).into_records().flatten().filter_map(|record| {
+        let start = record.position()?;
+        let empty_lines = text.bytes().skip(start.byte() as usize).take_while(|byte| *byte == b'\n').count();
+        Some((start.line() as usize + empty_lines, record))
+    })
 }
 
-fn line(record: &StringRecord) -> u64 {
-    record.position().map_or(0, csv::Position::line)
+/// And not an empty row, the header again, a sum, or the fence of a pasted block.
+fn is_data(record: &StringRecord, header: &StringRecord) -> bool {
+    let is_frame = |first: &str| first.starts_with("```") || first.eq_ignore_ascii_case("total");
+    record.iter().find(|cell| !cell.is_empty()).is_some_and(|first| !is_frame(first)) && !record.iter().eq(header)
 }
 
 /// The row that names the most columns, every key among them.
-fn find_header(dimension: Dimension, text: &str) -> Result<(u8, StringRecord)> {
+fn find_header(dimension: Dimension, text: &str) -> Result<(u8, usize, StringRecord)> {
     let score = |record: &StringRecord| {
         let named: Vec<_> = record.iter().filter_map(|heading| column_named(dimension, heading)).collect();
         let mut keys = dimension.columns().iter().filter(|(_, kind)| *kind == ColumnKind::Key);
@@ -84,10 +90,10 @@ fn find_header(dimension: Dimension, text: &str) -> Result<(u8, StringRecord)> {
     let tried = SEPARATORS.into_iter().flat_map(|separator| {
         records(text, separator)
             .take(MAX_TITLE_ROWS)
-            .filter_map(move |record| Some((score(&record)?, separator, record)))
+            .filter_map(move |(line, record)| Some((score(&record)?, separator, line, record)))
     });
     let best = tried.min_by_key(|(named, ..)| std::cmp::Reverse(*named));
-    best.map(|(_, separator, header)| (separator, header))
+    best.map(|(_, separator, line, header)| (separator, line, header))
         .with_context(|| format!("no row names the columns; {}", expected(dimension)))
 }
 
@@ -140,6 +146,7 @@ mod tests {
         for saved in [
             "\u{feff}Releases;;\r\n;;\r\nAgent; Version ;Release time\r\nshop;1.10;01.03.2026\r\n;;\r\nshop;2;25.03.2026 14:30\r\n",
             "AGENT\tAgentVersion\tReleased At\t\nshop\t1.10\t3/1/2026\t\nshop\t2\t3/25/2026 2:30 PM\nshop\t1.10\t1 March 2026",
+            "agent,version,released_at\r\nshop,1.10,2026-03-01\rshop,2,2026-03-25 14:30\n```",
             "sep=|\nagent|version|released_at\nshop|1.10|1/3/26\nshop|2|25/3/26 14:30:00",
         ] {
             assert_eq!(read(Dimension::AgentVersion, saved).unwrap(), clean, "{saved}");
@@ -155,7 +162,7 @@ mod tests {
                 "line 2: released_at is \"01/02/2026\"; it could",
             ),
             (Dimension::Model, "model,context_length\ngpt,128,000", "line 2: it has more cells"),
-            (Dimension::Model, "model,context_length\n\ngpt,128k", "context_length is \"128k\""),
+            (Dimension::Model, "model,context_length\n\ngpt,128k", "line 3: context_length is \"128k\""),
             (Dimension::User, "user,role\na,x\na,y", "lines 2 and 3"),
             (Dimension::User, "name,role\na,x", "needs user_id, and any of department, role"),
             (Dimension::User, "user,rol\na,x", "only keys"),

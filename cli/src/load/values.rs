@@ -78,7 +78,8 @@ pub(super) fn count(cell: &str) -> Spelling {
     let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zero| cell.strip_suffix(zero)).unwrap_or(cell);
     let groups: Vec<_> = whole.split(|c: char| c.is_whitespace() || ",.'’_".contains(c)).collect();
     let number = groups.concat().parse::<u64>().ok().filter(|_| groups[1..].iter().all(|group| group.len() == 3));
-    number.map(|number| number.to_string()).ok_or("write it in full, as 128000")
+    let scientific = || cell.parse::<f64>().ok().filter(|it| cell.contains("E+") && *it >= 0.0 && it.fract() == 0.0);
+    number.or_else(|| Some(scientific()? as u64)).map(|number| number.to_string()).ok_or("write it in full, as 128000")
 }
 
 pub(super) fn switch(cell: &str) -> Spelling {
@@ -93,9 +94,9 @@ pub(super) fn switch(cell: &str) -> Spelling {
 mod tests {
     #[test]
     fn a_count_may_be_grouped_in_any_way_but_not_cut() {
-        for cell in ["128000", "128,000", "128.000", "128\u{202f}000", "128,000.00", "128000.0"] {
+        for cell in ["128000", "128,000", "128.000", "128\u{202f}000", "128,000.00", "128000.0", "1.28E+05"] {
             assert_eq!(super::count(cell).as_deref(), Ok("128000"), "{cell}");
         }
-        assert!(["1.5", "1.28E+05", "-1", ".0"].iter().all(|cell| super::count(cell).is_err()));
+        assert!(["1.5", "128k", "-1", ".0"].iter().all(|cell| super::count(cell).is_err()));
     }
 }

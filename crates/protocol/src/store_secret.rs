@@ -5,5 +5,7 @@ pub const KEY: &str = "tls.key";
 pub const CA: &str = "ca.crt";
 /// From which the store derives its own keys. It is made once, and never replaced.
 pub const MASTER_KEY: &str = "master.key";
+/// With which Prometheus reads the store's metrics.
+pub const METRICS_TOKEN: &str = "metrics.token";
 /// The public key that verifies sidecars' credentials.
 pub const CREDENTIAL_KEY: &str = "credential.pub";

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::{Metric, Registry};
+
+use crate::bearer_token;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -33,8 +35,10 @@ pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str
     metric
 }
 
-pub fn router(registry: Registry, readiness: Readiness) -> Router {
-    let registry = Arc::new(registry);
+/// With a `scrape_token`, only its bearer gets the metrics.
+pub fn router(registry: Registry, readiness: Readiness, scrape_token: Option<&str>) -> Router {
+    // Hashes compare in constant time.
+    let (registry, expected) = (Arc::new(registry), scrape_token.map(|token| blake3::hash(token.trim().as_bytes())));
     let ready = async move || {
         if readiness.0.load(Ordering::Relaxed) {
             (StatusCode::OK, "ready\n")
@@ -42,9 +46,12 @@ pub fn router(registry: Registry, readiness: Readiness) -> Router {
             (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
         }
     };
-    let metrics = async move || {
+    let metrics = async move |headers: HeaderMap| {
+        if expected.is_some() && expected != bearer_token(&headers).map(|token| blake3::hash(token.as_bytes())) {
+            return Err((StatusCode::UNAUTHORIZED, "send the secret in metrics.token as a bearer token\n"));
+        }
         let mut text = String::new();
-        let encoded = encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        let encoded = encode(&mut text, &registry).map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, ""));
         encoded.map(|()| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
     };
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))

@@ -43,7 +43,7 @@ async fn trace(State(api): Shared, caller: Caller, Path(id): Path<String>) -> Re
 }
 
 async fn sql(State(api): Shared, caller: Caller, Json(asked): Json<SqlQuery>) -> Result<Body> {
-    crate::sql::run(&api.backend, &caller, asked).await
+    crate::sql::run(&api.backend, &caller, asked.into()).await
 }
 
 /// A budget that reaches beyond the caller's scope is left out, except for an operator, whose cluster has a part in it.

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tracekeep_protocol::access::Role;
-use tracekeep_tests::{Setup, Store, Upstream, binary, on_both_setups, output};
+use tracekeep_tests::{Setup, Store, Upstream, binary, on_both_setups, output, repository};
 
 use super::batches::{batch, fact, now, send};
 use super::{ask_as, keep_for, sidecar_in};
@@ -15,7 +15,7 @@ on_both_setups!(each_role_reaches_only_its_endpoints, a_scoped_token_sees_and_to
 
 const READERS: &str = "analyst engineer investigator auditor admin";
 /// `pod` is a sidecar's signed credential. No body or id is one that would change anything.
-const ENDPOINTS: [(&str, &str); 25] = [
+const ENDPOINTS: [(&str, &str); 26] = [
     ("POST /v1/ingest", "ingest pod"),
     ("GET /v1/key", "ingest pod"),
     ("GET /v1/recalls?run=1&missed=0", "ingest pod"),
@@ -23,6 +23,7 @@ const ENDPOINTS: [(&str, &str); 25] = [
     ("GET /v1/traces?since=60&kept_only=false&limit=1", READERS),
     ("GET /v1/traces/ff", READERS),
     ("POST /v1/sql", READERS),
+    ("POST /", READERS),
     ("GET /v1/budgets", READERS),
     ("POST /v1/feedback", "engineer investigator admin ingest"),
     ("GET /v1/reveals", "investigator auditor admin"),
@@ -71,7 +72,9 @@ async fn each_role_reaches_only_its_endpoints(setup: Setup) {
         }
     }
     store.process.counted("tracekeep_store_unauthenticated_requests_total").await;
+    store.process.scrape_token = None;
     assert_eq!(store.process.admin("/readyz").await, "ready\n");
+    assert!(store.process.admin("/metrics").await.starts_with("send the secret"));
 }
 
 /// Both namespaces get a row in every view. Returns the id of the bank's kept trace.
@@ -242,4 +245,17 @@ http.urlopen(http.Request('http://{}/v1/chat/completions', body.encode(), {{'con
         (sent, super::texts_with(&store, "to [EMAIL]").await),
         (vec![json!(["office", "support", "客服", "laptop"])], 1)
     );
+}
+
+#[tokio::test]
+async fn a_bi_tools_driver_reads_within_its_tokens_scope() {
+    let store = Store::start().await;
+    for namespace in ["shop", "bank"] {
+        send(&store.credential(namespace).await.1, &batch(1, "1")).await.unwrap();
+    }
+    let (ca, token) = (store.home.dir.path().join("ca.pem"), store.token("bi --role=analyst -n=shop").await);
+    fs::write(&ca, store.root().ca).unwrap();
+    let mut driver = tokio::process::Command::new("python");
+    driver.arg(repository().join("tests/sdks/bi.py")).arg(store.listen.split_once(':').unwrap().1).arg(ca).arg(token);
+    assert_eq!(output(driver.env("no_proxy", "*")).await.unwrap(), "[[[\"shop\", 1]], \"turn_id\", true]\n");
 }

@@ -6,12 +6,12 @@ use futures::future::join_all;
 use prost::Message;
 use serde_json::{Value, json};
 use tracekeep_protocol::ingest::{Ack, Batch};
-use tracekeep_tests::{Setup, Store, Upstream, on_both_setups, output};
+use tracekeep_tests::{Setup, Store, Upstream, eventually, on_both_setups, output};
 
 use super::batches::send;
 use super::week::{DAY, GRAINS, NAMESPACES, RELEASE_DAY, Week};
 use super::{ask_as, sidecar};
-use crate::agent::{CHAT, keep_all, payment, question, say, turn};
+use crate::agent::{CHAT, answer, keep_all, payment, question, say, turn};
 
 on_both_setups!(a_week_out_of_order_and_partly_twice_gives_its_known_answers, real_calls_fill_facts_and_dimensions);
 
@@ -136,4 +136,29 @@ async fn real_calls_fill_facts_and_dimensions(setup: Setup) {
         assert_eq!(store.rows(&format!("SELECT {asked}")).await, [expected]);
     }
     assert_eq!([store.home.places_with("u-17").await, store.home.places_with("Kim Lee").await].concat(), [""; 0]);
+}
+
+#[tokio::test]
+async fn only_the_hits_that_reach_a_prompt_outlive_their_search() {
+    let hits = json!({"result": {"points": [
+        {"id": "doc-17", "score": 0.75},
+        {"id": 2, "score": 0.5, "payload": {"text": "Refunds take five working days, and go back to the card."}},
+        {"id": 3, "score": 0.25, "payload": {"text": "Shipping is free for all orders above fifty euros."}},
+    ]}});
+    let search = axum::routing::post(axum::Json(hits));
+    let upstream = Upstream::start(tracekeep_standin::router().route("/collections/faq/points/query", search));
+    let store = Store::start().await;
+    let sidecar =
+        sidecar(&upstream, &store, &json!({"sampling": {"percent": 0}, "retention": {"candidates": "1s"}})).await;
+    answer(sidecar.client().post("http://tool.test/collections/faq/points/query").json(&json!({"query": [0.1]}))).await;
+    ask_as(&sidecar, "kim", "Answer from [doc-17] and this: Refunds take five working days, and go back to the card.")
+        .await;
+    sidecar.stop().await;
+
+    let (asked, used) = (
+        "SELECT document_id, is_used FROM fct_retrieval_candidate ORDER BY rank",
+        json!([["doc-17", true], ["2", true]]),
+    );
+    eventually("the third to expire", async || (json!(store.rows(asked).await) == used).then_some(())).await;
+    assert_eq!(store.row("SELECT candidates FROM fct_retrieval").await, json!([3]));
 }

@@ -1,0 +1,46 @@
+//! ClickHouse's own HTTP protocol, so that a BI tool's driver can query the store. Its password is a token.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, header};
+use axum::routing::get;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tracekeep_protocol::access::Permission;
+
+use super::{Api, Shared, takes};
+use crate::error::Result;
+use crate::sql::{self, Statement};
+use crate::tokens::Caller;
+
+pub(super) fn routes() -> Router<Arc<Api>> {
+    Router::new().route("/", takes(Permission::ReadFacts, get(query).post(query))).route("/ping", get("Ok.\n"))
+}
+
+/// Drivers send it in one of two ways.
+pub(super) fn password(headers: &HeaderMap) -> Option<String> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    text("x-clickhouse-key").map(str::to_owned).or_else(|| {
+        let pair = STANDARD.decode(text(header::AUTHORIZATION.as_str())?.strip_prefix("Basic ")?).ok()?;
+        Some(String::from_utf8(pair).ok()?.split_once(':')?.1.to_owned())
+    })
+}
+
+/// A driver's settings are ignored: the reader may change none.
+async fn query(
+    State(api): Shared,
+    caller: Caller,
+    Query(mut options): Query<BTreeMap<String, String>>,
+    headers: HeaderMap,
+    body: String,
+) -> Result<Body> {
+    let in_header = headers.get("x-clickhouse-format").and_then(|format| format.to_str().ok()).map(str::to_owned);
+    let format = in_header.or(options.remove("default_format")).unwrap_or_else(|| "TabSeparated".to_owned());
+    let sql = options.remove("query").map_or_else(|| body.clone(), |start| format!("{start}\n{body}"));
+    options.retain(|name, _| name.starts_with("param_"));
+    sql::run(&api.backend, &caller, Statement { sql, format, parameters: options }).await
+}
