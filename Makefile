@@ -5,14 +5,17 @@ VENV := $(TARGET)/venv
 PYTHON ?= python3
 DEMO_DIR := .tracekeep/demo
 
-# For `make e2e`: loads one image archive into the cluster that KUBECONFIG names.
+# For `make e2e`: these load one image archive into the clusters that KUBECONFIG and SECOND_KUBECONFIG name.
 LOAD_IMAGE ?= kind load image-archive
+LOAD_IMAGE_SECOND ?= kind load image-archive --name second
 # For `make e2e`: put before the test binary, where only some wrapper can reach the cluster.
 E2E_WRAPPER ?= env
 
+E2E = cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"'
+
 export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH):$(TARGET)/seaweedfs/bin
 
-.PHONY: build demo test e2e release bench fleet lint crds engine seaweedfs
+.PHONY: build demo test e2e release bench fleet scale lint crds engine seaweedfs
 
 # Always the whole workspace, so that every target shares one build of the dependencies.
 build:
@@ -30,8 +33,13 @@ test: engine seaweedfs $(VENV)/tests.installed tests/node_modules
 
 e2e: engine $(VENV)/examples.installed
 	tests/e2e/images.sh $(TARGET)/debug $(TARGET)/images
+	for archive in $(TARGET)/images/*.tar; do $(LOAD_IMAGE) $$archive && $(LOAD_IMAGE_SECOND) $$archive || exit; done
+	$(E2E) -- --nocapture
+
+scale: release $(VENV)/examples.installed
+	tests/e2e/images.sh $(TARGET)/release $(TARGET)/images
 	for archive in $(TARGET)/images/*.tar; do $(LOAD_IMAGE) $$archive || exit; done
-	cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"' -- --nocapture
+	$(E2E) --release -- --nocapture --ignored
 
 release: engine
 	cargo build --release --locked --workspace

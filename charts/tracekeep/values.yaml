@@ -11,9 +11,19 @@ image:
   pullSecrets: []
 
 operator:
+  # All serve, and one writes.
+  replicas: 2
   resources:
     requests: {cpu: 20m, memory: 32Mi}
-    limits: {memory: 256Mi}
+    limits: {memory: 512Mi}
+  # Any of nodeSelector, affinity, tolerations and priorityClassName.
+  scheduling: {}
+
+keys:
+  # Raise it to replace the CA and the key that signs credentials. See docs/fleet.md.
+  generation: 1
+  # How long the new ones are trusted before they are used, and the old ones after that.
+  overlap: 24h
 
 sidecar:
   # auto: redirect, or proxy where Pod Security forbids NET_ADMIN or a mesh has its own redirect.
@@ -39,9 +49,20 @@ sidecar:
 
 store:
   enabled: true
+  # Use another cluster's store instead: what `tracekeep token create --role cluster` printed (--set-file),
+  join: ""
+  # or the name of a Secret that has it as store.json.
+  joinSecret: ""
+  # Let other clusters and machines reach this store.
+  expose:
+    # LoadBalancer or NodePort.
+    type: ""
+    # The host names or addresses by which they do, for its certificate.
+    names: []
+    annotations: {}
   # More than one needs all of clickhouse, postgres and objects.
   replicas: 1
-  # An external ClickHouse instead of the embedded one. See docs/scale.md.
+  # An external ClickHouse instead of the embedded one. See docs/operations.md.
   clickhouse:
     # For each shard, the HTTP URLs of its replicas: [["https://ch-0a:8443", "https://ch-0b:8443"], ...]
     shards: []
@@ -58,6 +79,7 @@ store:
   resources:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 4Gi}
+  scheduling: {}
   persistence:
     # If false, the traces are lost whenever the store's pod is replaced.
     enabled: true
@@ -65,9 +87,18 @@ store:
     # Default: the cluster's default class.
     storageClass: ""
 
-# These need the Prometheus Operator's CRDs.
+# Lets only sidecars and the operator reach the store, and nobody the metrics, but for these NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  storeClients: []
+  scrapers: []
+
 monitoring:
+  # ServiceMonitors, and a PodMonitor for the sidecars. These and the alerts need the Prometheus Operator's CRDs.
+  scrape: false
   # The rules in files/alerts.yaml.
   alerts: false
+  # files/dashboard.json, in a ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
   # For your Prometheus's selectors.
   labels: {}

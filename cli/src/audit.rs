@@ -1,22 +1,66 @@
 //! `tracekeep audit`.
 
+mod formats;
 mod log;
+mod offline;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
 use tracekeep_policy::Period;
+use tracekeep_protocol::access::Scope;
+use tracekeep_protocol::report::{self, Finding, Report, ReportRequest, Severity};
 
-use crate::client::Store;
-use crate::options::Output;
+use self::formats::Format;
+use crate::client::{Source, Store};
+use crate::manifests::Manifests;
+use crate::options::{Output, ScopeArgs, one_of};
+use crate::render::counted;
+
+/// Apart from 1, which is a failure to make the report, and 2, a mistake in the command.
+const FINDINGS_EXIT_CODE: u8 = 3;
+const DAY_SECONDS: i64 = 86_400;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Judge these manifests, or folders of them, with no store and no cluster
+    #[arg(value_name = "PATH", conflicts_with_all = ["since", "until", "cluster"])]
+    manifests: Vec<PathBuf>,
+    /// The period's start: a date or time in UTC, or how long ago
+    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = |text: &str| moment(text, 0))]
+    since: i64,
+    /// Its end; a date is included whole [default: now]
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| moment(text, DAY_SECONDS))]
+    until: Option<i64>,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    /// Print only these parts, such as findings or high_risk
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Exit with 3 if a finding is this grave, or graver: error, warning or info
+    #[arg(long, value_name = "SEVERITY", value_parser = |word: &str| one_of(&Severity::ALL, Severity::name, word))]
+    fail_on: Option<Severity>,
+    /// Kinds of finding that do not count for --fail-on, such as old_sidecar
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', requires = "fail_on")]
+    except: Vec<String>,
+}
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+enum Command {
     /// List who read, revealed, erased or changed what
     Log {
-        /// How far back to look
-        #[arg(long, value_name = "DURATION", default_value = "7d")]
-        since: Period,
+        /// A date or time in UTC, or how long ago
+        #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = |text: &str| moment(text, 0))]
+        since: i64,
     },
     /// Check that no entry of the log has been changed or removed
     Verify {
@@ -26,9 +70,64 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) async fn run(command: Command, store: &Store, output: Output) -> Result<()> {
-    match command {
-        Command::Log { since } => log::list(store, since, output).await,
-        Command::Verify { witness } => log::verify(store, witness.as_deref(), output).await,
+/// Unix seconds. `into_day` is added to a bare date.
+fn moment(text: &str, into_day: i64) -> Result<i64, &'static str> {
+    let text = text.trim();
+    let ago = || Some(Timestamp::now().as_second() - text.parse::<Period>().ok()?.0.as_secs() as i64);
+    let in_utc = || {
+        let start = TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?.as_second();
+        Some(if text.contains(':') { start } else { start + into_day })
+    };
+    let exact = text.parse::<Timestamp>().ok().map(Timestamp::as_second);
+    exact.or_else(in_utc).or_else(ago).ok_or("write it as 2026-03-25, 2026-03-25T14:30Z or 30d")
+}
+
+pub(crate) async fn run(args: Args, source: &Source, output: Output) -> Result<ExitCode> {
+    let Args { command, manifests, since, until, scope, format, only, fail_on, except } = args;
+    let scope = Scope::from(scope);
+    let report = match command {
+        Some(Command::Log { since }) => {
+            return source.with(async |it| log::list(it, since, output).await).await.map(|()| ExitCode::SUCCESS);
+        }
+        Some(Command::Verify { witness }) => {
+            return source
+                .with(async |it| log::verify(it, witness.as_deref(), output).await)
+                .await
+                .map(|()| ExitCode::SUCCESS);
+        }
+        None if manifests.is_empty() => {
+            let asked = ReportRequest { since, until: until.unwrap_or(i64::MAX), scope };
+            source.with(async |store| from_store(store, &asked).await).await?
+        }
+        None => {
+            ensure!(scope.namespaces.len() <= 1, "with manifests, --namespace is the one of those that name none");
+            offline::report(&Manifests::read(&manifests, scope.namespaces.first().map(String::as_str))?, &manifests)
+        }
+    };
+    let failing = report
+        .findings
+        .iter()
+        .filter(|it| fail_on.is_some_and(|least| it.severity <= least) && !except.contains(&it.kind))
+        .count();
+    stdout().write_all(formats::render(report, if output.json { Format::Json } else { format }, &only)?.as_bytes())?;
+    if failing > 0 {
+        eprintln!("tracekeep: failing on {}", counted(failing as u64, "finding"));
     }
+    Ok(if failing > 0 { FINDINGS_EXIT_CODE.into() } else { ExitCode::SUCCESS })
+}
+
+/// Its reveals, erasures and changes are only as good as the log, so that is checked too.
+async fn from_store(store: &Store, asked: &ReportRequest) -> Result<Report> {
+    let mut report: Report = store.post(report::PATH, asked).await?;
+    let state = match log::check(store, None).await {
+        Ok(checked) => checked.to_string(),
+        Err(error) if log::is_tampering(&error) => {
+            let (message, fix) = (format!("{error:#}"), "Treat it as a security incident.".to_owned());
+            report.findings.insert(0, Finding { message, fix, ..Finding::new(Severity::Error, "tampered_log") });
+            "It has been tampered with.".to_owned()
+        }
+        Err(error) => format!("It was not checked: {error:#}"),
+    };
+    report.about.insert("audit log".into(), state.into());
+    Ok(report)
 }

@@ -12,6 +12,7 @@ use tracekeep_protocol::control::StoreAccess;
 use tracekeep_service::{files, tls};
 use tracekeep_store::DataDir;
 
+use crate::kubectl;
 use crate::local_store::with_store;
 
 const CONNECT_ATTEMPTS: usize = 20;
@@ -26,6 +27,9 @@ pub(crate) struct Source {
     /// Use the store that this JSON file describes instead: {"url", "ca", "token"}
     #[arg(long, value_name = "FILE", env = "TRACEKEEP_STORE", global = true)]
     store: Option<PathBuf>,
+    /// Use the store in kubectl's current cluster instead; the default as the plugin kubectl-tracekeep
+    #[arg(long, global = true)]
+    kube: bool,
     /// Use this token instead of the file's or the folder's
     #[arg(long, value_name = "SECRET", env = "TRACEKEEP_TOKEN", hide_env_values = true, global = true)]
     token: Option<String>,
@@ -44,6 +48,10 @@ pub(crate) fn read_access(path: &Path) -> Result<StoreAccess> {
 impl Source {
     pub(crate) async fn with<T>(&self, work: impl AsyncFnOnce(&Store) -> Result<T>) -> Result<T> {
         let token = self.token.as_deref().map(|token| token.trim().to_owned());
+        if self.kube || (self.store.is_none() && kubectl::is_plugin()) {
+            let (access, _forwarding) = kubectl::forward_store(token.as_deref()).await?;
+            return work(&Store::at(access)).await;
+        }
         if let Some(path) = &self.store {
             return work(&Store { token, ..Store::at(read_access(path)?) }).await;
         }

@@ -25,6 +25,7 @@ pub(crate) async fn with_store<T>(
         listen: (Ipv4Addr::LOCALHOST, 0).into(),
         admin: None,
         identity_dir: None,
+        names: Vec::new(),
         backends: Backends::default(),
         sweep_interval: SWEEP_INTERVAL,
     };

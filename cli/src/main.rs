@@ -8,8 +8,10 @@ mod erase;
 mod feedback;
 mod holds;
 mod keys;
+mod kubectl;
 mod load;
 mod local_store;
+mod manifests;
 mod options;
 mod policy;
 mod read;
@@ -64,8 +66,8 @@ enum Command {
     Hold(OnStore<Group<holds::Command>>),
     /// Rotate the raw tier's key
     Keys(OnStore<Group<keys::Command>>),
-    /// Read and check the audit log
-    Audit(OnStore<Group<audit::Command>>),
+    /// Report on compliance over a period, or on manifests; read and check the audit log
+    Audit(OnStore<audit::Args>),
     /// Try the detectors, and any schemas, on a text
     Redact(redact::Args),
     /// Work with policy, schema and price files
@@ -128,7 +130,7 @@ fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(*args).await,
-        Command::Policy(command) => return policy::run(&command),
+        Command::Policy(command) => return policy::run(command).await,
         Command::Redact(args) => redact::run(&args)?,
         Command::Traces(it) => it.run(read::traces).await?,
         Command::Trace(it) => it.run(read::trace).await?,
@@ -141,7 +143,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Erase(it) => it.run(erase::run).await?,
         Command::Hold(it) => it.run_chosen(holds::run).await?,
         Command::Keys(it) => it.run_chosen(keys::run).await?,
-        Command::Audit(it) => it.run_chosen(audit::run).await?,
+        Command::Audit(it) => return audit::run(it.args, &it.source, it.output).await,
         Command::Engine { .. } => unreachable!("the engine runs with no runtime"),
     }
     Ok(ExitCode::SUCCESS)

@@ -1,5 +1,7 @@
 //! `tracekeep policy`.
 
+mod explain;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +11,8 @@ use clap::builder::PossibleValuesParser;
 use tracekeep_policy::{BUILT_IN_SCHEMAS, EffectivePolicy, Manifest, missing_schemas};
 use tracekeep_sidecar::read_policy_file;
 
+use crate::OnStore;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Check files as `kubectl apply` would, with no cluster
@@ -16,6 +20,8 @@ pub(crate) enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Print the policy that governs a pod, and where each value came from
+    Explain(Box<OnStore<explain::Args>>),
     /// Print a built-in RedactionSchema, to read or to start your own from
     Schema {
         #[arg(value_parser = PossibleValuesParser::new(BUILT_IN_SCHEMAS.map(|(name, _)| name)))]
@@ -23,11 +29,12 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) fn run(command: &Command) -> Result<ExitCode> {
+pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Check { files } => check(files),
+        Command::Check { files } => check(&files),
+        Command::Explain(it) => explain::run(it.args, &it.source, it.output).await.map(|()| ExitCode::SUCCESS),
         Command::Schema { name } => {
-            let mut named = BUILT_IN_SCHEMAS.iter().filter(|(known, _)| known == name);
+            let mut named = BUILT_IN_SCHEMAS.iter().filter(|(known, _)| *known == name);
             named.try_for_each(|(_, manifest)| io::stdout().write_all(manifest.as_bytes()))?;
             Ok(ExitCode::SUCCESS)
         }

@@ -17,7 +17,7 @@ pub(crate) enum Command {
         /// The holder's name in the audit log; it is never given twice
         #[arg(value_parser = name)]
         name: String,
-        /// analyst, engineer, investigator, auditor, admin, or ingest for `tracekeep run`
+        /// analyst, engineer, investigator, auditor, admin; ingest for `tracekeep run`; cluster for another cluster to join
         #[arg(long, value_parser = |word: &str| one_of(&Role::ALL, Role::name, word))]
         role: Role,
         #[command(flatten)]
@@ -25,6 +25,9 @@ pub(crate) enum Command {
         /// [default: until it is revoked]
         #[arg(long, value_name = "DURATION")]
         lifetime: Option<Period>,
+        /// Where its holder reaches the store [default: where you do]
+        #[arg(long, value_name = "https://HOST:PORT")]
+        url: Option<reqwest::Url>,
     },
     /// List the tokens, without their secrets
     List,
@@ -37,10 +40,11 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Command, store: &Store, output: Output) -> Result<()> {
     match command {
-        Command::Create { name, role, scope, lifetime } => {
+        Command::Create { name, role, scope, lifetime, url } => {
             let new = NewToken { name, role, scope: scope.into(), lifetime_seconds: lifetime.map(|it| it.0.as_secs()) };
             let IssuedToken { token } = store.post(TOKENS_PATH, &new).await?;
-            let access = StoreAccess { token, ..store.access().await? };
+            let StoreAccess { url: own, ca, .. } = store.access().await?;
+            let access = StoreAccess { url: url.map_or(own, |url| url.origin().ascii_serialization()), ca, token };
             output.print(&access, || format!("{:#}\n", serde_json::json!(access)))
         }
         Command::List => {

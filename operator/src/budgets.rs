@@ -8,6 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tracekeep_policy::{Budget, BudgetStatus};
 use tracekeep_protocol::budget::{self, Standing};
+use tracekeep_service::Causes;
 
 use crate::Operator;
 use crate::events::Notice;
@@ -24,10 +25,11 @@ pub(crate) async fn follow(operator: Arc<Operator>) -> Result<()> {
     let (mut shown, mut refreshed, mut was_failing) = (Spending::new(), Instant::now(), false);
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let Some(store) = operator.store.as_ref().filter(|_| operator.index.has_budgets()) else { continue };
-        let listed = store.get::<Vec<Standing>>(budget::PATH).await;
+        let request = operator.keys().to_store(reqwest::Method::GET, budget::PATH);
+        let Some(request) = request.filter(|_| operator.index.has_budgets()) else { continue };
+        let listed = async { request.send().await?.error_for_status()?.json::<Vec<Standing>>().await }.await;
         if let (Err(error), false) = (&listed, was_failing) {
-            tracing::warn!("cannot read the budgets' spend: {error:#}");
+            tracing::warn!("cannot read the budgets' spend: {}", Causes(error));
         }
         was_failing = listed.is_err();
         let Ok(mut listed) = listed else { continue };
@@ -85,7 +87,7 @@ pub(crate) fn notices(before: &[BudgetStatus], after: &[BudgetStatus]) -> Vec<No
         let part = now.part.as_ref().map_or_else(String::new, |part| format!(" for {part}"));
         let reset = now.resets_at.as_ref().map_or_else(String::new, |at| format!(" It resets at {at}."));
         let message = format!("The budget {} {news}: {} of {}{part}.{reset}", now.name, now.spent, now.limit);
-        Some(Notice { reason, message, is_warning: true })
+        Some(Notice { reason: reason.to_owned(), message, is_warning: true })
     };
     after.iter().filter_map(notice).collect()
 }

@@ -20,13 +20,13 @@ use tracekeep_protocol::control::{self, AUDIENCE, Applied, Update};
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{bearer_token, lines};
 
-use crate::index::Version;
+use crate::index::{Heard, Version};
 use crate::{Operator, workload};
 
 /// A stream ends after about this long. The sidecar comes back with its token, which is checked
 /// again, and gets a new credential.
 const STREAM_LIFETIME: Duration = Duration::from_secs(1200);
-const MAX_CONFIRMATION_BYTES: usize = 1024;
+const MAX_CONFIRMATION_BYTES: usize = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -103,26 +103,35 @@ fn bound_pod(review: TokenReview) -> Option<(String, String, String)> {
 async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::Sender<String>) -> Option<Infallible> {
     let (index, namespace) = (&operator.index, &peer.identity.namespace);
     let mut confirmations = lines(body.into_data_stream(), MAX_CONFIRMATION_BYTES);
-    let store = operator.store.as_ref().map(|store| store.access_for(peer.identity.clone()));
-    let mut changes = index.subscribe(namespace);
-    let (mut serial, mut sent) = (0, None::<Vec<Version>>);
+    let (mut changes, mut keys) = (index.subscribe(namespace), operator.keys.subscribe());
+    let (mut serial, mut sent, mut enforced) = (0, None::<Vec<Version>>, Vec::new());
+    let (mut access, mut operator_ca, mut has_new_keys) = (None, String::new(), true);
     loop {
-        let labels = index.labels_of(namespace, &peer.uid);
-        let policy = index.policy_for(namespace, labels.as_ref().unwrap_or(&peer.labels));
-        let versions = policy.versions();
-        if sent.as_ref() != Some(&versions) {
-            (serial, sent) = (serial + 1, Some(versions));
-            updates.send(control::line(&Update { serial, policy, store: store.clone() })).await.ok()?;
+        let policy = index.rendered_for(namespace, &peer.uid, &peer.labels);
+        if has_new_keys || sent.as_ref() != Some(&policy.versions) {
+            // A new credential with each would cost a signature for each pod, when an edit should reach them at once.
+            if has_new_keys {
+                let keys = keys.borrow_and_update().clone();
+                (access, operator_ca) = (keys.store_access(peer.identity.clone()), keys.ca.clone());
+            }
+            (serial, sent, has_new_keys) = (serial + 1, Some(policy.versions.clone()), false);
+            let update =
+                Update { serial, policy: &policy.json, store: access.clone(), operator_ca: operator_ca.clone() };
+            updates.send(control::line(&update)).await.ok()?;
             operator.metrics.updates.inc();
         }
-        tokio::select! {
-            changed = changes.changed() => changed.ok()?,
-            line = confirmations.next() => {
-                let applied: Applied = serde_json::from_str(&line?.ok()?).ok()?;
-                if applied.serial == serial {
-                    index.confirm(namespace, &peer.uid, sent.clone()?);
-                }
+        loop {
+            let line = tokio::select! {
+                changed = changes.changed() => break changed.ok()?,
+                changed = keys.changed() => break has_new_keys = changed.is_ok(),
+                line = confirmations.next() => line?.ok()?,
+            };
+            let Applied { serial: applied, observations } = serde_json::from_str(&line).ok()?;
+            if applied == serial {
+                enforced = sent.clone()?;
             }
+            let at = jiff::Timestamp::now().as_millisecond();
+            index.hear(namespace, peer.uid.clone(), Heard { at, enforced: enforced.clone(), observations });
         }
     }
 }

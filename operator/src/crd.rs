@@ -1,5 +1,7 @@
 //! The CRDs, generated from the policy types.
 
+mod rules;
+
 use anyhow::Result;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
@@ -7,6 +9,8 @@ use tracekeep_policy::{
     CLUSTER_KIND, GROUP, KIND, PRICE_LIST_KIND, PriceListSpec, RedactionSchemaSpec, SCHEMA_KIND, TracePolicySpec,
     TracePolicyStatus, VERSION, cluster_policy_schema, schema_of,
 };
+
+use self::rules::with_rules;
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
@@ -16,8 +20,8 @@ pub(crate) fn resource(kind: &str) -> ApiResource {
 
 pub(crate) fn yaml() -> Result<String> {
     let definitions = [
-        with_status(definition(&resource(KIND), "Namespaced", schema_of::<TracePolicySpec>()), "tp"),
-        with_status(definition(&resource(CLUSTER_KIND), "Cluster", cluster_policy_schema()), "ctp"),
+        with_status(definition(&resource(KIND), "Namespaced", with_rules(schema_of::<TracePolicySpec>(), false)), "tp"),
+        with_status(definition(&resource(CLUSTER_KIND), "Cluster", with_rules(cluster_policy_schema(), true)), "ctp"),
         definition(&resource(PRICE_LIST_KIND), "Cluster", schema_of::<PriceListSpec>()),
         definition(&resource(SCHEMA_KIND), "Cluster", schema_of::<RedactionSchemaSpec>()),
     ];
@@ -33,6 +37,7 @@ fn with_status(mut policy: Value, short_name: &str) -> Value {
         {"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Accepted\")].status"},
         {"name": "Enforcing", "type": "integer", "jsonPath": ".status.enforcingPods"},
         {"name": "Pods", "type": "integer", "jsonPath": ".status.selectedPods"},
+        {"name": "Gaps", "type": "integer", "jsonPath": ".status.coverage.workloadsWithGaps"},
         {"name": "Budget", "type": "string", "jsonPath": ".status.budgetUsed"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
@@ -66,5 +71,26 @@ fn keep_unknown_fields(schema: &mut Value) {
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.values_mut().for_each(keep_unknown_fields);
         schema[PRESERVE] = true.into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(schema: &Value, path: &str) -> Vec<String> {
+        let fields = schema.get("items").unwrap_or(schema)["properties"].as_object().into_iter().flatten();
+        let each = fields.map(|(name, field)| (format!("{path}.{name}"), field));
+        each.flat_map(|(path, field)| {
+            undescribed(field, &path).into_iter().chain(field["description"].is_null().then_some(path))
+        })
+        .collect()
+    }
+
+    #[test]
+    fn kubectl_can_explain_every_field() {
+        for crd in serde_saphyr::from_multiple::<Value>(&yaml().unwrap()).unwrap() {
+            assert_eq!(undescribed(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ""), [""; 0]);
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! and a pod may be a copy of an injected one, or only pose as one.
 
 mod capture;
+mod confine;
 mod containers;
 mod environment;
 #[cfg(test)]
@@ -16,13 +17,16 @@ use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::pod::SIDECAR_UID;
 
 use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS, SKIP_PORTS};
+pub(crate) use self::confine::guard_update;
 use self::containers::{PRIVATE_VOLUMES, REDIRECT, SIDECAR};
 use self::environment::Inherited;
 
 /// Set on every injected pod, to its capture mode.
 pub(crate) const INJECTED_LABEL: &str = "tracekeep.dev/injected";
+pub(crate) const IMAGE_ANNOTATION: &str = "tracekeep.dev/sidecar-image";
 const INHERITED_ANNOTATION: &str = "tracekeep.dev/inherited";
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+const REQUIRED: &str = "a ClusterTracePolicy requires the sidecar here";
 /// Linux allows 128 KiB in one environment variable.
 const MAX_POLICY_BYTES: usize = 120 << 10;
 
@@ -30,7 +34,7 @@ const MAX_POLICY_BYTES: usize = 120 << 10;
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Settings {
-    image: String,
+    pub(crate) image: String,
     image_pull_policy: String,
     resources: Value,
     /// `None` chooses for each pod.
@@ -70,11 +74,27 @@ pub(crate) enum Refusal {
     UnusableProxy,
     #[error("the policies that select this pod take more than {} KiB together; narrow their selectors", MAX_POLICY_BYTES >> 10)]
     PolicyTooLarge,
+    #[error("{REQUIRED}, so only the namespace may have the annotation {0}; remove it from the pod")]
+    OwnAnnotation(&'static str),
+    #[error("{REQUIRED}, so container {0} must state its runAsUser")]
+    UnknownUser(String),
+    #[error("{REQUIRED}, and container {0} could evade it with {1}; remove that")]
+    TooPowerful(String, String),
+    #[error("{REQUIRED}, so the sidecar's image cannot be changed; restart the workload for a new one")]
+    SidecarImage,
 }
 
 /// Returns warnings for whoever creates the pod.
 pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<String>, Refusal> {
-    let capture = Capture::choose(pod, injection.namespace, injection.settings.capture)?;
+    let is_required = injection.policy.requires_injection();
+    if is_required {
+        confine::check_annotations(pod)?;
+    }
+    // Any pod can say that it is in a mesh.
+    let trusted = if is_required { &Value::Null } else { &*pod };
+    let capture = Capture::choose(trusted, injection.namespace, injection.settings.capture)?;
+    let is_confined = is_required && capture == Capture::Redirect;
+    let is_of_a_mesh = |container: &Value| !is_confined && is_named(container, &MESH_CONTAINERS);
     // Long price lists can wait for the operator's stream, and then long schemas: until they come, no text is kept.
     let with_only =
         |schemas: &[_]| EffectivePolicy::new(injection.policy.policies().to_vec(), Vec::new(), schemas.to_vec());
@@ -87,14 +107,15 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
             .extend(list(&mut pod["spec"][kind]).extract_if(.., |container| is_named(container, &[SIDECAR, REDIRECT])));
     }
     check(&pod["spec"], capture)?;
+    if is_confined {
+        confine::confine(&mut pod["spec"])?;
+    }
 
     let noted = pod["metadata"]["annotations"][INHERITED_ANNOTATION].as_str();
     let mut inherited: Inherited = noted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let (volumes, mut warnings) = (pod["spec"]["volumes"].clone(), Vec::new());
     for kind in CONTAINER_LISTS {
-        for container in
-            list(&mut pod["spec"][kind]).iter_mut().filter(|container| !is_named(container, &MESH_CONTAINERS))
-        {
+        for container in list(&mut pod["spec"][kind]).iter_mut().filter(|container| !is_of_a_mesh(container)) {
             warnings.extend(environment::point_at_sidecar(container, &volumes, capture, &mut inherited));
         }
     }
@@ -112,13 +133,13 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
     }
     // First, so that init containers are governed too, but after a mesh, through which we may need to go.
     let init_containers = list(&mut pod["spec"]["initContainers"]);
-    let position =
-        init_containers.iter().rposition(|container| is_named(container, &MESH_CONTAINERS)).map_or(0, |last| last + 1);
+    let position = init_containers.iter().rposition(is_of_a_mesh).map_or(0, |last| last + 1);
     init_containers.splice(position..position, ours);
     for volume in containers::volumes() {
         put(&mut pod["spec"]["volumes"], volume);
     }
     pod["metadata"]["labels"][INJECTED_LABEL] = json!(capture);
+    pod["metadata"]["annotations"][IMAGE_ANNOTATION] = json!(injection.settings.image);
     if inherited != Inherited::default() {
         pod["metadata"]["annotations"][INHERITED_ANNOTATION] = json!(inherited).to_string().into();
     }

@@ -1,128 +1,139 @@
-//! The installation's CA and credential key. The operator makes them once and keeps them in a
-//! Secret, so the chart needs no cert-manager and renders the same every time.
+//! The installation's CA and signing key. The operator makes them and keeps them in a Secret, so the
+//! chart needs no cert-manager and renders the same every time.
 
-use std::collections::BTreeMap;
+mod ring;
+mod secrets;
+
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use futures::StreamExt;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
-use serde_json::json;
-use tracekeep_protocol::credential::{Issuer, random_token};
-use tracekeep_protocol::store_secret;
-use tracekeep_service::Backoff;
-use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::credential::{Identity, Issuer, read_credential};
+use tracekeep_service::pki::{Authority, Certified};
+use tracekeep_service::{files, tls};
 
-use crate::{Config, Operator};
+use crate::config::{Config, OPERATOR, STORE, StoreAt};
+use crate::{Operator, now};
 
-const AUTHORITY: &str = "authority.pem";
-const CREDENTIAL_KEY: &str = "credential.key";
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
+const RENEWAL_SECONDS: i64 = 30 * 86_400;
+/// Long enough to ride out an operator's outage, short enough to be of little use if stolen.
+const CREDENTIAL_LIFETIME: Duration = Duration::from_secs(3600);
+const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The keys as they stand for a while.
 pub(crate) struct Keys {
+    /// Differs whenever anything here does, or certificates are due for renewal.
+    edition: String,
+    /// Every CA that is trusted, as PEM.
+    pub(crate) ca: String,
+    /// Every public key that is.
+    signers: Vec<String>,
     authority: Authority,
+    issuer: Issuer,
+    cluster: String,
+    store: Option<Store>,
+}
+
+struct Store {
+    url: String,
+    ca: String,
+    issuer: Issuer,
+    client: reqwest::Client,
 }
 
 impl Keys {
-    /// Reads or makes the keys, and gives the store its certificate.
-    pub(crate) async fn establish(client: &Client, config: &Config) -> Result<(Self, Issuer)> {
-        let secrets = Api::<Secret>::namespaced(client.clone(), &config.namespace);
-        let fresh =
-            [(AUTHORITY, Authority::generate("Tracekeep CA")?.to_pem()), (CREDENTIAL_KEY, Issuer::generate_key())];
-        let own = create_or_get(&secrets, secret(&config.operator, fresh)).await?;
-        let read = |key: &str| text(&own, key).with_context(|| format!("the Secret {} has no {key}", config.operator));
-        let (keys, issuer) =
-            (Self { authority: Authority::from_pem(read(AUTHORITY)?)? }, Issuer::new(read(CREDENTIAL_KEY)?)?);
-        if let Some(store) = &config.store {
-            // The loopback names are for the CLI, inside the store's pod or through a port-forward.
-            let Certified { certificate, key } =
-                keys.certificate_for(&[config.host_of(store), "localhost".into(), "127.0.0.1".into()])?;
-            let wanted = secret(
-                store,
-                [
-                    (store_secret::CERTIFICATE, certificate),
-                    (store_secret::KEY, key),
-                    (store_secret::CA, keys.ca().to_owned()),
-                    (store_secret::CREDENTIAL_KEY, issuer.public_key()),
-                    (store_secret::MASTER_KEY, random_token()),
-                    (store_secret::METRICS_TOKEN, random_token()),
-                ],
-            );
-            let current = create_or_get(&secrets, wanted.clone()).await?;
-            if text(&current, store_secret::CA) != Some(keys.ca()) {
-                // All that the store holds depends on its master key, which may also have been put here for a restore.
-                let master = current.data.iter().flatten().filter(|(key, _)| *key == store_secret::MASTER_KEY);
-                let data = wanted
-                    .data
-                    .into_iter()
-                    .flatten()
-                    .chain(master.map(|(key, value)| (key.clone(), value.clone())))
-                    .collect();
-                secrets.replace(store, &PostParams::default(), &Secret { data: Some(data), ..current }).await?;
-            }
+    pub(crate) async fn read(client: &Client, config: &Config) -> Result<Self> {
+        let ring =
+            secrets::current_ring(&Api::namespaced(client.clone(), &config.namespace), config.keys, now()).await?;
+        let (mut ca, mut signers, used) = (String::new(), Vec::new(), ring.in_use(config.keys, now()));
+        for generation in &ring.0 {
+            ca += Authority::from_pem(&generation.authority)?.certificate();
+            signers.push(Issuer::new(&generation.credential_key)?.public_key());
         }
-        Ok((keys, issuer))
-    }
-
-    pub(crate) fn ca(&self) -> &str {
-        self.authority.certificate()
+        let store = match &config.store {
+            None => None,
+            Some(StoreAt::Here(_)) => {
+                Some((format!("https://{}", config.host_of(STORE)), ca.clone(), Issuer::new(&used.credential_key)?))
+            }
+            Some(StoreAt::Joined(path)) => {
+                let access = serde_json::from_str(&files::read(path)?);
+                let StoreAccess { url, ca, token } =
+                    access.context("store.join is not what `tracekeep token create` printed")?;
+                Some((url, ca, Issuer::for_cluster(&token)))
+            }
+        };
+        let of_store = store.as_ref().map(|(url, ca, issuer)| (url, ca, issuer.public_key()));
+        let edition = serde_json::json!([used.number, signers, now() / RENEWAL_SECONDS, of_store]).to_string();
+        let store = store.map(|(url, ca, issuer)| {
+            anyhow::Ok(Store { client: tls::private_client(&ca)?.timeout(STORE_TIMEOUT).build()?, url, ca, issuer })
+        });
+        let (authority, issuer) = (Authority::from_pem(&used.authority)?, Issuer::new(&used.credential_key)?);
+        Ok(Self { edition, ca, signers, authority, issuer, cluster: config.cluster.clone(), store: store.transpose()? })
     }
 
     pub(crate) fn certificate_for(&self, names: &[String]) -> Result<Certified> {
-        Ok(self.authority.issue(names, AUTHORITY_LIFETIME)?)
+        Ok(self.authority.issue(names, CERTIFICATE_LIFETIME)?)
+    }
+
+    pub(crate) fn store_access(&self, identity: Identity) -> Option<StoreAccess> {
+        let Store { url, ca, issuer, .. } = self.store.as_ref()?;
+        Some(StoreAccess { url: url.clone(), ca: ca.clone(), token: credential(issuer, identity) })
+    }
+
+    /// As the operator. `None` if there is no store.
+    pub(crate) fn to_store(&self, method: reqwest::Method, path: &str) -> Option<reqwest::RequestBuilder> {
+        let Store { url, issuer, client, .. } = self.store.as_ref()?;
+        Some(
+            client
+                .request(method, format!("{url}{path}"))
+                .bearer_auth(credential(issuer, Identity::operator(&self.cluster))),
+        )
+    }
+
+    pub(crate) fn peer_credential(&self) -> String {
+        credential(&self.issuer, Identity::operator(&self.cluster))
+    }
+
+    pub(crate) fn is_peer(&self, credential: &str) -> bool {
+        read_credential(credential, SystemTime::now())
+            .is_ok_and(|(who, signer)| who.is_operator() && self.signers.contains(&signer))
     }
 }
 
-fn secret<const N: usize>(name: &str, entries: [(&str, String); N]) -> Secret {
-    let labels = BTreeMap::from([("app.kubernetes.io/managed-by".to_owned(), "tracekeep-operator".to_owned())]);
-    Secret {
-        metadata: ObjectMeta { name: Some(name.to_owned()), labels: Some(labels), ..ObjectMeta::default() },
-        data: Some(entries.map(|(key, value)| (key.to_owned(), ByteString(value.into()))).into()),
-        ..Secret::default()
-    }
+fn credential(issuer: &Issuer, identity: Identity) -> String {
+    issuer.issue(identity, SystemTime::now() + CREDENTIAL_LIFETIME)
 }
 
-fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
-    std::str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
-}
-
-/// Of two operators that start at once, one creates the Secret and both then use it.
-async fn create_or_get(secrets: &Api<Secret>, secret: Secret) -> Result<Secret> {
-    let name = secret.metadata.name.as_deref().unwrap_or_default();
-    match secrets.create(&PostParams::default(), &secret).await {
-        Err(kube::Error::Api(status)) if status.code == 409 => secrets.get(name).await,
-        created => created,
-    }
-    .with_context(|| format!("cannot create or read the Secret {name}"))
-}
-
-/// Tells the API server which CA signs the webhooks, and again whenever a deploy tool resets that.
-pub(crate) async fn keep_bundle_current(operator: Arc<Operator>) -> Result<()> {
-    let api = Api::<MutatingWebhookConfiguration>::all(operator.client.clone());
-    let (name, bundle) = (&operator.config.operator, ByteString(operator.keys.ca().into()));
-    let ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let mut seen = std::pin::pin!(watcher(api.clone(), ours).default_backoff().applied_objects());
-    while let Some(configuration) = seen.next().await {
-        let webhooks = configuration
-            .inspect_err(|error| operator.metrics.api_error("ca_bundle", error))
-            .ok()
-            .and_then(|found| found.webhooks);
-        let stale =
-            webhooks.iter().flatten().filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(&bundle));
-        let patches: Vec<_> =
-            stale.map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}})).collect();
-        let (patch, mut backoff) =
-            (Patch::Strategic(json!({"webhooks": patches})), Backoff::up_to(std::time::Duration::from_secs(10)));
-        while !patches.is_empty()
-            && let Err(error) = api.patch(name, &PatchParams::default(), &patch).await
-        {
-            operator.metrics.api_error("ca_bundle", &error);
-            backoff.wait().await;
+/// Renews this replica's certificate and, as the leader, the store's.
+pub(crate) async fn keep_current(operator: Arc<Operator>, certificate: Arc<tls::Renewable>) -> Result<()> {
+    let (client, config) = (&operator.client, &operator.config);
+    loop {
+        let round = async {
+            let keys = Keys::read(client, config).await?;
+            if keys.edition != operator.keys().edition {
+                certificate.renew(&keys.certificate_for(&[config.host_of(OPERATOR)])?)?;
+                operator.keys.send_replace(keys.into());
+                tracing::info!("using new keys");
+            }
+            if let (Some(StoreAt::Here(names)), true) = (&config.store, operator.is_leader()) {
+                secrets::supply_store(
+                    &Api::namespaced(client.clone(), &config.namespace),
+                    config,
+                    &operator.keys(),
+                    names,
+                )
+                .await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = round.await {
+            operator.metrics.api_error("keys", &*error);
         }
+        let mut leading = operator.leading.subscribe();
+        _ = tokio::time::timeout(CHECK_INTERVAL, leading.changed()).await;
     }
-    Ok(())
 }

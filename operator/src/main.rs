@@ -1,18 +1,24 @@
 //! `tracekeep-operator`: injects sidecars, streams policy to them, and reports how far it is in force.
 //!
 //! Watches feed an in-memory [`index`]. The webhooks and the streams read it, and [`status`] writes
-//! back what it says.
+//! back what it says. Every replica serves, and the [`leader`] writes.
 
 mod budgets;
+mod changes;
+mod config;
 mod control;
+mod coverage;
 mod crd;
 mod events;
 mod index;
 mod inject;
 mod keys;
+mod leader;
 mod metrics;
+mod operator;
+mod peers;
+mod registration;
 mod status;
-mod store;
 mod watch;
 mod webhook;
 mod workload;
@@ -21,17 +27,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use tokio_util::sync::CancellationToken;
 use tracekeep_policy::{CLUSTER_KIND, KIND, PRICE_LIST_KIND, SCHEMA_KIND};
 use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::{Supervisor, bind, exit_code, files, init_logging, serve, stop_on_signal, tls};
 
-use crate::index::Index;
-use crate::keys::Keys;
+use crate::config::{Config, OPERATOR};
 use crate::metrics::Metrics;
-use crate::store::Store;
+use crate::operator::{Operator, now};
+
+/// After the signal, the API server may send requests here for a moment more, and sidecars may have to hear of an uninstall.
+const LINGER: Duration = Duration::from_secs(3);
 
 /// Injects Tracekeep's sidecar into agent pods and streams TracePolicies to them.
 #[derive(Parser)]
@@ -59,36 +69,6 @@ enum Command {
     Crd,
 }
 
-/// Written by the chart.
-#[derive(serde::Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Config {
-    /// This cluster's name in the store.
-    cluster: String,
-    namespace: String,
-    /// The name of the operator's Service, its Secret and its webhook configuration.
-    operator: String,
-    /// The name of the store's Service and Secret, if there is a store.
-    store: Option<String>,
-    sidecar: inject::Settings,
-}
-
-impl Config {
-    fn host_of(&self, service: &str) -> String {
-        format!("{service}.{}.svc", self.namespace)
-    }
-}
-
-/// What the handlers and tasks share.
-struct Operator {
-    config: Config,
-    client: kube::Client,
-    keys: Keys,
-    store: Option<Store>,
-    index: Index,
-    metrics: Metrics,
-}
-
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Args::parse().command;
@@ -100,16 +80,12 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketAddr) -> Result<()> {
-    let stop = stop_on_signal()?;
+    let (signalled, stop) = (stop_on_signal()?, CancellationToken::new());
     let config: Config =
         serde_json::from_str(&files::read(config)?).with_context(|| format!("cannot read {}", config.display()))?;
-    let client = kube::Client::try_default().await.context("cannot find the API server")?;
-    let (keys, issuer) = Keys::establish(&client, &config).await?;
-    let tls = tls::server_config(&keys.certificate_for(&[config.host_of(&config.operator)])?)?;
     let ((metrics, registry), readiness) = (Metrics::new(), Readiness::default());
-    let store_url = config.store.as_ref().map(|store| format!("https://{}", config.host_of(store)));
-    let store = store_url.map(|url| Store::new(url, keys.ca(), &config.cluster, issuer)).transpose()?;
-    let operator = Arc::new(Operator { config, client, keys, store, index: Index::default(), metrics });
+    let operator = Arc::new(Operator::connect(config, metrics).await?);
+    let certificate = tls::Renewable::new(&operator.keys().certificate_for(&[operator.config.host_of(OPERATOR)])?)?;
 
     let mut tasks = Supervisor::new(stop.clone());
     tasks.spawn_graceful(
@@ -123,18 +99,33 @@ async fn run(config: &std::path::Path, listen: SocketAddr, admin_listen: SocketA
     tasks.spawn("the watch on price lists", watch::cluster_wide(operator.clone(), PRICE_LIST_KIND));
     tasks.spawn("the watch on redaction schemas", watch::cluster_wide(operator.clone(), SCHEMA_KIND));
     tasks.spawn("the watch on pods", watch::pods(operator.clone()));
-    tasks.spawn("the webhooks' CA bundle", keys::keep_bundle_current(operator.clone()));
+    tasks.spawn("the watch on the installation", watch::installation(operator.clone()));
+    tasks.spawn("the keys", keys::keep_current(operator.clone(), certificate.clone()));
+    tasks.spawn("the webhooks' registration", registration::keep_current(operator.clone()));
+    tasks.spawn("the other replicas", peers::follow(operator.clone(), listen.port()));
+    tasks.spawn("coverage", coverage::publish(operator.clone()));
+    tasks.spawn("the report of changes", changes::report(operator.clone()));
+    tasks.spawn_graceful("the Lease", leader::contend(operator.clone(), stop.clone()));
+    let stopping = stop.clone();
+    tasks.spawn("the signal", async move {
+        signalled.cancelled().await;
+        tokio::time::sleep(LINGER).await;
+        stopping.cancel();
+        Ok(())
+    });
     tasks.spawn("the status writer", status::write_changes(operator.clone()));
     tasks.spawn_graceful("the server", async move {
         // Until every policy is known, a pod would be given too few.
         if stop.run_until_cancelled(operator.index.synced()).await.is_none() {
             return Ok(());
         }
-        let router = webhook::router(operator.clone()).merge(control::router(operator, stop.clone()));
+        let router = webhook::router(operator.clone())
+            .merge(peers::router(operator.clone()))
+            .merge(control::router(operator, stop.clone()));
         let listener = bind(listen)?;
         readiness.set(true);
         tracing::info!(%listen, "serving");
-        serve(listener, Some(tls), router, stop).await
+        serve(listener, Some(certificate.server_config()), router, stop).await
     });
     tasks.wait().await
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
-use kube::api::{DynamicObject, PartialObjectMeta};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tracekeep_policy::{API_VERSION, check_manifest, check_policy};
 
+use crate::config::OPERATOR;
 use crate::index::{Index, Observed};
-use crate::inject::INJECTED_LABEL;
 use crate::{Operator, crd};
 
 /// Our objects are read untyped: one that failed to deserialise would stall a typed watch.
@@ -23,7 +23,6 @@ fn manifest(kind: &str, object: &DynamicObject) -> Value {
 }
 
 pub(crate) async fn cluster_wide(operator: Arc<Operator>, kind: &'static str) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(kind));
     let uid = |object: &DynamicObject| object.uid().unwrap_or_default();
     let apply = |index: &Index, _: &str, object: &DynamicObject| match check_manifest(&mut manifest(kind, object)) {
         Ok(checked) => index.set_cluster_wide(kind, uid(object), Some(checked)),
@@ -31,11 +30,10 @@ pub(crate) async fn cluster_wide(operator: Arc<Operator>, kind: &'static str) ->
     };
     let delete = |index: &Index, _: &str, object: &DynamicObject| index.set_cluster_wide(kind, uid(object), None);
     let retain = |index: &Index, listed: &HashSet<String>| index.retain_cluster_wide(kind, listed);
-    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, retain).await
+    follow(&operator, audited(&operator, kind), apply, delete, retain).await
 }
 
 pub(crate) async fn policies(operator: Arc<Operator>, kind: &'static str) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(kind));
     let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
         let observed = Observed {
             uid: policy.uid().unwrap_or_default(),
@@ -48,7 +46,7 @@ pub(crate) async fn policies(operator: Arc<Operator>, kind: &'static str) -> Res
     let delete =
         |index: &Index, namespace: &str, policy: &DynamicObject| index.remove_policy(namespace, &policy.name_any());
     let retain = |index: &Index, listed: &HashSet<String>| index.retain_policies(kind, listed);
-    follow(&operator, watcher(api, watcher::Config::default()), apply, delete, retain).await
+    follow(&operator, audited(&operator, kind), apply, delete, retain).await
 }
 
 /// Their labels decide which floors apply.
@@ -60,18 +58,54 @@ pub(crate) async fn namespaces(operator: Arc<Operator>) -> Result<()> {
     follow(&operator, events, apply, delete, Index::retain_namespaces).await
 }
 
-/// Only the metadata of injected pods that have not ended, to keep memory small.
+/// All that run, since a missing sidecar must show too, but only their metadata.
 pub(crate) async fn pods(operator: Arc<Operator>) -> Result<()> {
     type PodMeta = PartialObjectMeta<Pod>;
-    let running =
-        watcher::Config::default().labels(INJECTED_LABEL).fields("status.phase!=Succeeded,status.phase!=Failed");
-    let apply = |index: &Index, namespace: &str, pod: &PodMeta| {
-        index.set_pod(namespace, &pod.uid().unwrap_or_default(), pod.labels())
-    };
+    let events = watcher(
+        Api::<PodMeta>::all(operator.client.clone()),
+        watcher::Config::default().fields("status.phase=Running"),
+    );
+    let apply = |index: &Index, _: &str, pod: &PodMeta| index.set_pod(&pod.metadata);
     let delete =
         |index: &Index, namespace: &str, pod: &PodMeta| index.remove_pod(namespace, &pod.uid().unwrap_or_default());
-    follow(&operator, watcher(Api::<PodMeta>::all(operator.client.clone()), running), apply, delete, Index::retain_pods)
-        .await
+    follow(&operator, events, apply, delete, Index::retain_pods).await
+}
+
+/// However Tracekeep is uninstalled, its Service goes. A watch that is open outlasts the operator's permissions.
+pub(crate) async fn installation(operator: Arc<Operator>) -> Result<()> {
+    const KIND: &str = "Installation";
+    let api =
+        Api::namespaced_with(operator.client.clone(), &operator.config.namespace, &ApiResource::erase::<Service>(&()));
+    let events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={OPERATOR}")));
+    let bare = |service: &DynamicObject| DynamicObject { data: json!({}), ..service.clone() };
+    let apply = |index: &Index, _: &str, service: &DynamicObject| {
+        operator.changes.applied(KIND, &bare(service));
+        index.set_uninstalled(false);
+    };
+    let delete = |index: &Index, _: &str, service: &DynamicObject| {
+        operator.changes.deleted(KIND, service);
+        index.set_uninstalled(true);
+    };
+    follow(&operator, events, apply, delete, |_, listed| {
+        operator.changes.listed(KIND, listed.iter().cloned().collect())
+    })
+    .await
+}
+
+/// The events of one of our kinds, each of which also goes to the audit log.
+fn audited(operator: &Operator, kind: &'static str) -> impl Stream<Item = watcher::Result<Event<DynamicObject>>> {
+    let (api, mut listed) = (Api::<DynamicObject>::all_with(operator.client.clone(), &crd::resource(kind)), Vec::new());
+    watcher(api, watcher::Config::default()).inspect(move |event| match event {
+        Ok(Event::Init) => listed.clear(),
+        Ok(Event::InitApply(object)) => {
+            listed.extend(object.uid());
+            operator.changes.applied(kind, object);
+        }
+        Ok(Event::InitDone) => operator.changes.listed(kind, std::mem::take(&mut listed)),
+        Ok(Event::Apply(object)) => operator.changes.applied(kind, object),
+        Ok(Event::Delete(object)) => operator.changes.deleted(kind, object),
+        Err(_) => {}
+    })
 }
 
 /// `retain` gets the uids of each full listing.

@@ -14,8 +14,9 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use serde_json::{Value, json};
 use tracekeep_policy::{Labels, Manifest, check_manifest};
 
-use crate::Operator;
+use crate::config::OPERATOR;
 use crate::inject::{self, Injection};
+use crate::{Operator, changes};
 
 /// An object and its old version, each of up to 3 MiB.
 const MAX_REVIEW_BYTES: usize = 8 << 20;
@@ -25,32 +26,50 @@ type Review = Json<AdmissionReview<DynamicObject>>;
 type Verdict = Result<Vec<String>, String>;
 
 pub(crate) fn router(operator: Arc<Operator>) -> Router {
-    let routes = Router::new().route("/pods", post(pods)).route("/policies", post(policies));
+    let routes = Router::new()
+        .route("/pods", post(pods))
+        .route("/policies", post(policies))
+        .route("/deletions", post(deletions));
     routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)).with_state(operator)
 }
 
 /// It mutates, and so runs before the schema's own checks, whose messages have no fix in them. The
-/// only edit is to the standard spelling, such as `High` for `high`.
+/// edits are to the standard spelling, such as `High` for `high`, and the stamp of its author.
 async fn policies(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
     answer(&operator, "policy", review, async |request, policy| {
         // An invalid policy must not block its own deletion, which may edit its finalizers.
         if request.old_object.as_ref().is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
             return Ok(Vec::new());
         }
+        let checked = check_manifest(policy).map_err(|problems| problems.to_string())?;
+        changes::stamp(policy, request.old_object.as_ref(), request.user_info.username.as_deref().unwrap_or_default());
+        let Manifest::Policy(policy) = checked else { return Ok(Vec::new()) };
         // A policy may well be applied just before its schema.
-        let Manifest::Policy(policy) = check_manifest(policy).map_err(|problems| problems.to_string())? else {
-            return Ok(Vec::new());
-        };
         let missing = operator.index.missing_schemas(&policy).into_iter();
         let missing = missing.map(|missing| format!("{missing} (until it exists, no text will be kept)"));
-        let is_alone = operator.store.is_none() && !policy.spec.budgets.is_empty();
+        let is_alone = operator.config.store.is_none() && !policy.spec.budgets.is_empty();
         Ok(missing.chain(is_alone.then(|| "with no store, each pod counts a budget for itself".to_owned())).collect())
     })
     .await
 }
 
+/// Only notes who asks. The watch shows whether it then happens.
+async fn deletions(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
+    let request: AdmissionRequest<_> = review.try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
+    let uid = request.old_object.as_ref().and_then(|object| object.metadata.uid.clone());
+    if let (Some(uid), Some(user), false) = (uid, request.user_info.username.clone(), request.dry_run) {
+        operator.changes.deletion_asked(uid, user);
+    }
+    Ok(Json(AdmissionResponse::from(&request).into_review()))
+}
+
 async fn pods(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
     answer(&operator, "pod", review, async |request, pod| {
+        if let Some(before) = &request.old_object {
+            return inject::guard_update(pod, &json!(before))
+                .map(|()| Vec::new())
+                .map_err(|refusal| refusal.to_string());
+        }
         // A new pod may not yet carry its namespace.
         let name = request.namespace.as_deref().unwrap_or_default();
         let namespace = Api::<Namespace>::all(operator.client.clone()).get_metadata(name).await;
@@ -63,8 +82,8 @@ async fn pods(State(operator): State<Arc<Operator>>, Json(review): Review) -> Re
             settings: &config.sidecar,
             namespace: &namespace.metadata,
             policy: &operator.index.policy_for(name, &labels),
-            operator_url: &format!("https://{}", config.host_of(&config.operator)),
-            operator_ca: operator.keys.ca(),
+            operator_url: &format!("https://{}", config.host_of(OPERATOR)),
+            operator_ca: &operator.keys().ca,
             cluster: &config.cluster,
             has_store: config.store.is_some(),
         };

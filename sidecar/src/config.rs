@@ -16,9 +16,9 @@ use tracekeep_protocol::pod::env;
 use tracekeep_service::files::{self, FileError};
 use tracekeep_service::tls::Roots;
 
-use crate::Operator;
 use crate::export::{OtlpEndpoint, OtlpProtocol};
 use crate::relay::UpstreamProxy;
+use crate::{Operator, Uncaptured};
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -50,6 +50,7 @@ pub enum PolicySource {
         initial: EffectivePolicy,
         operator: Operator,
         has_store: bool,
+        uncaptured: Option<Uncaptured>,
     },
 }
 

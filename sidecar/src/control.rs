@@ -10,13 +10,17 @@ use futures::StreamExt;
 use http_body_util::channel::Channel;
 use tokio::sync::watch;
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_protocol::control::{self, Applied, StoreAccess, Update};
+use tracekeep_protocol::control::{self, Applied, HEARTBEAT, StoreAccess, Update};
 use tracekeep_service::files::{self, Readers};
 use tracekeep_service::{Backoff, lines, tls};
 
+use crate::Uncaptured;
 use crate::metrics::Metrics;
 
 const LAST_GOOD_FILE: &str = "policy.json";
+const CA_FILE: &str = "operator-ca.pem";
+/// However much is new, the operator hears at most this often.
+const SHORTEST_GAP: Duration = Duration::from_millis(500);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How to reach the operator.
@@ -41,16 +45,16 @@ pub(crate) struct Follower {
     pub(crate) policy: watch::Sender<Arc<EffectivePolicy>>,
     pub(crate) store: watch::Sender<Option<StoreAccess>>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) uncaptured: Option<Uncaptured>,
 }
 
 impl Follower {
-    pub(crate) async fn run(self) -> Result<()> {
-        let client = tls::private_client(&self.operator.ca).context("the operator's CA is not usable")?;
-        let client = client.connect_timeout(Duration::from_secs(2)).http2_keep_alive_interval(PING_INTERVAL).build()?;
+    pub(crate) async fn run(mut self) -> Result<()> {
+        self.operator.ca = files::read(&self.state_dir.join(CA_FILE)).unwrap_or(self.operator.ca);
         // Short, since a policy edit must not wait long behind an operator's restart.
         let mut backoff = Backoff::up_to(Duration::from_secs(2));
         loop {
-            let ended = self.follow(&client, &mut backoff).await;
+            let ended = self.follow(&mut backoff).await;
             self.metrics.policy_connected.set(0);
             if let (Err(error), true) = (ended, backoff.is_fresh()) {
                 tracing::warn!("the policy stream is down; keeping the last good policy: {error:#}");
@@ -59,7 +63,9 @@ impl Follower {
         }
     }
 
-    async fn follow(&self, client: &reqwest::Client, backoff: &mut Backoff) -> Result<()> {
+    async fn follow(&mut self, backoff: &mut Backoff) -> Result<()> {
+        let client = tls::private_client(&self.operator.ca).context("the operator's CA is not usable")?;
+        let client = client.connect_timeout(Duration::from_secs(2)).http2_keep_alive_interval(PING_INTERVAL).build()?;
         let token = files::read(&self.operator.token_file)?;
         let (mut confirmations, body) = Channel::<Bytes>::new(1);
         let request = client.post(format!("{}{}", self.operator.url, control::PATH)).bearer_auth(token.trim());
@@ -68,15 +74,28 @@ impl Follower {
             bail!("the operator answered {}: {}", response.status(), response.text().await?.trim());
         }
         let mut lines = lines(response.bytes_stream(), control::MAX_LINE_BYTES);
-        while let Some(line) = lines.next().await {
-            let Update { serial, policy, store } = serde_json::from_str(&line?).context("cannot read an update")?;
-            self.apply(policy);
-            self.store.send_replace(store);
-            confirmations.send_data(control::line(&Applied { serial }).into()).await?;
-            self.metrics.policy_connected.set(1);
-            backoff.reset();
+        let (metrics, mut enforced) = (self.metrics.clone(), 0);
+        loop {
+            let is_due = async {
+                tokio::time::sleep(SHORTEST_GAP).await;
+                _ = tokio::time::timeout(HEARTBEAT, metrics.observations.is_novel.notified()).await;
+            };
+            if let Some(line) = tokio::select! { line = lines.next() => Some(line), () = is_due => None } {
+                let Some(line) = line else { return Ok(()) };
+                let Update { serial, policy, store, operator_ca } =
+                    serde_json::from_str(&line?).context("cannot read an update")?;
+                self.apply(policy);
+                self.store.send_replace(store);
+                if operator_ca != self.operator.ca {
+                    self.save(CA_FILE, &operator_ca);
+                }
+                (self.operator.ca, enforced) = (operator_ca, serial);
+                metrics.policy_connected.set(1);
+                backoff.reset();
+            }
+            let applied = Applied { serial: enforced, observations: metrics.observations.totals() };
+            confirmations.send_data(control::line(&applied).into()).await?;
         }
-        Ok(())
     }
 
     fn apply(&self, policy: EffectivePolicy) {
@@ -86,8 +105,12 @@ impl Follower {
         tracing::info!(hash = policy.hash(), "enforcing a new policy");
         let saved = control::line(&policy);
         self.policy.send_replace(policy.into());
-        if let Err(error) = files::write(&self.state_dir.join(LAST_GOOD_FILE), saved, Readers::Owner) {
-            tracing::warn!("a restart would fall back to an older policy: {:#}", anyhow::Error::new(error));
+        self.save(LAST_GOOD_FILE, &saved);
+    }
+
+    fn save(&self, name: &str, text: &str) {
+        if let Err(error) = files::write(&self.state_dir.join(name), text, Readers::Owner) {
+            tracing::warn!("a restart would fall back to what the webhook gave: {:#}", anyhow::Error::new(error));
         }
     }
 }

@@ -9,10 +9,12 @@
 //! share the caller's runtime, so none of them can slow a call down.
 
 mod budget;
+mod bypass;
 mod config;
 mod control;
 mod export;
 mod metrics;
+mod observations;
 mod pipeline;
 mod receiver;
 pub mod redirect;
@@ -21,6 +23,7 @@ mod sidecar;
 mod store;
 mod trust;
 
+pub use bypass::Uncaptured;
 pub use config::{Config, ExportArgs, PolicySource, UpstreamArgs, load_policy, read_policy_file};
 pub use control::Operator;
 pub use sidecar::Sidecar;

@@ -10,7 +10,9 @@ use tokio::sync::watch;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::pod::env;
 use tracekeep_service::{exit_code, files, init_logging, stop_on_signal};
-use tracekeep_sidecar::{Config, ExportArgs, Operator, PolicySource, Sidecar, UpstreamArgs, load_policy, redirect};
+use tracekeep_sidecar::{
+    Config, ExportArgs, Operator, PolicySource, Sidecar, Uncaptured, UpstreamArgs, load_policy, redirect,
+};
 
 const IN_A_POD: &str = "In a pod (set by the webhook)";
 
@@ -71,6 +73,9 @@ struct Args {
     /// Also take the connections that the kernel redirects here
     #[arg(long, help_heading = IN_A_POD)]
     redirected: bool,
+    /// The ports that the redirect leaves alone
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = IN_A_POD)]
+    skip_ports: Vec<u16>,
 }
 
 #[derive(clap::Subcommand)]
@@ -98,6 +103,11 @@ impl Args {
                 initial,
                 operator: Operator { url, ca, token_file },
                 has_store: !self.no_store,
+                uncaptured: match (self.redirected, &self.skip_ports[..]) {
+                    (false, _) => Some(Uncaptured::All),
+                    (true, []) => None,
+                    (true, ports) => Some(Uncaptured::Ports(ports.to_vec())),
+                },
             });
         }
         let policy = self.policy.as_deref().map(load_policy).transpose()?.unwrap_or_default();

@@ -1,6 +1,7 @@
 //! The sidecar's counters. Nothing is dropped, bypassed or left unread without one of them rising.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
 
@@ -9,10 +10,15 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tracekeep_genai::{Operation, Outcome, Spent, Unreadable};
+use tracekeep_protocol::coverage::seen;
 use tracekeep_service::admin::{Counters, register};
+
+use crate::observations::Observations;
 
 /// Further hosts are counted together, since a crawling agent would make a series for each.
 const MAX_HOST_LABELS: usize = 200;
+/// Where model and tool APIs usually listen. A connection to another port is more likely a database's.
+const WEB_PORTS: [u16; 8] = [80, 443, 3000, 4000, 8000, 8080, 8443, 11434];
 
 type NamedCounters<const N: usize> = Family<[(&'static str, String); N], Counter>;
 
@@ -37,7 +43,11 @@ pub(crate) struct Metrics {
     dropped: Counters<2>,
     tunnelled: NamedCounters<2>,
     ca_rejected: NamedCounters<1>,
+    bypassed: NamedCounters<1>,
+    routed: NamedCounters<1>,
+    turns: Counters<1>,
     hosts: Mutex<HashSet<String>>,
+    pub(crate) observations: Observations,
 }
 
 impl Metrics {
@@ -72,7 +82,11 @@ impl Metrics {
             dropped: register(r, "dropped", "What was lost, and why"),
             tunnelled: register(r, "tunnelled_connections", "Connections passed through unread, by host and reason"),
             ca_rejected: register(r, "ca_rejections", "TLS handshakes in which a client rejected the pod's CA"),
+            bypassed: register(r, "bypassed_connections", "Connections seen to go around the sidecar, by server"),
+            routed: register(r, "routed_steps", "Calls and tools that matched a route"),
+            turns: register(r, "turns", "Turns, by whether their first call named a user"),
             hosts: Mutex::default(),
+            observations: Observations::default(),
         };
         (metrics, registry)
     }
@@ -87,6 +101,7 @@ impl Metrics {
         self.calls.get_or_create(&[("operation", operation.name()), ("outcome", outcome.name())]).inc();
         if let Some(why) = unreadable {
             self.unreadable.get_or_create(&[("reason", why.name())]).inc();
+            self.observations.note(seen::UNREADABLE, "", why.name());
         }
         let Some(Spent { usage, cost }) = spent else { return };
         for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
@@ -94,7 +109,10 @@ impl Metrics {
         }
         match cost {
             Some(cost) => _ = self.cost.inc_by(cost.amount.dollars()),
-            None => _ = self.unpriced.inc(),
+            None => {
+                self.unpriced.inc();
+                self.observations.note(seen::UNPRICED, "", "");
+            }
         }
     }
 
@@ -108,14 +126,35 @@ impl Metrics {
 
     pub(crate) fn dropped(&self, what: &'static str, reason: &'static str) {
         self.dropped.get_or_create(&[("what", what), ("reason", reason)]).inc();
+        self.observations.note(seen::DROPPED, what, reason);
     }
 
     pub(crate) fn tunnelled(&self, host: &str, reason: &str) {
-        self.tunnelled.get_or_create(&[("host", self.host_label(host)), ("reason", reason.to_owned())]).inc();
+        let host = self.host_label(host);
+        self.observations.note(seen::TUNNELLED, &host, reason);
+        self.tunnelled.get_or_create(&[("host", host), ("reason", reason.to_owned())]).inc();
     }
 
     pub(crate) fn ca_rejected(&self, host: &str) {
-        self.ca_rejected.get_or_create(&[("host", self.host_label(host))]).inc();
+        let host = self.host_label(host);
+        self.observations.note(seen::CA_REJECTED, &host, "");
+        self.ca_rejected.get_or_create(&[("host", host)]).inc();
+    }
+
+    pub(crate) fn bypassed(&self, server: SocketAddr) {
+        let host = self.host_label(&server.to_string());
+        self.observations.note(seen::BYPASSED, &host, if WEB_PORTS.contains(&server.port()) { seen::WEB } else { "" });
+        self.bypassed.get_or_create(&[("host", host)]).inc();
+    }
+
+    pub(crate) fn routed(&self, route: &str) {
+        self.observations.note(seen::ROUTED, route, "");
+        self.routed.get_or_create(&[("route", route.to_owned())]).inc();
+    }
+
+    pub(crate) fn turn(&self, has_user: bool) {
+        self.observations.note(seen::TURN, "", if has_user { "" } else { seen::NO_USER });
+        self.turns.get_or_create(&[("user", if has_user { "named" } else { "none" })]).inc();
     }
 
     fn host_label(&self, host: &str) -> String {

@@ -37,7 +37,7 @@ pub(crate) use self::caller::context_field;
 pub(crate) use self::original::WireResponse;
 pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket, Told};
 pub(crate) use self::rules::own_rates;
-pub(crate) use self::sink::{KeptText, Scanned, Sink, seconds};
+pub(crate) use self::sink::{KeptText, Scanned, Sink, micros, seconds};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;
 use crate::budget::Gate;
@@ -48,7 +48,7 @@ use crate::metrics::Metrics;
 const GATHER: Duration = Duration::from_millis(4);
 /// How often output goes to the spool, and so the most that a kill can lose of finished calls.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
-
+const OBSERVATION_INTERVAL: Duration = Duration::from_secs(5);
 const KEY_WAIT: Duration = Duration::from_secs(5);
 
 /// What the store tells the pipeline.
@@ -81,7 +81,7 @@ pub(crate) fn run(
     let fetched = (settings.key.version == 0).then(|| store.keys.recv_timeout(KEY_WAIT).ok()).flatten();
     let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
     let mut tracer = Tracer::new(settings, outbox, gate, metrics.clone());
-    let (mut flushed, mut calls) = (Instant::now(), 0);
+    let (mut flushed, mut observed, mut calls) = (Instant::now(), Instant::now(), 0);
     loop {
         match events.recv_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed())) {
             Err(RecvTimeoutError::Disconnected) => break,
@@ -105,6 +105,10 @@ pub(crate) fn run(
         if flushed.elapsed() >= FLUSH_INTERVAL {
             store.deliver(&mut tracer);
             tracer.tick(SystemTime::now());
+            if observed.elapsed() >= OBSERVATION_INTERVAL {
+                tracer.sink().observed(metrics.observations.take_new(), SystemTime::now());
+                observed = Instant::now();
+            }
             tracer.sink().flush();
             flushed = Instant::now();
         }
@@ -115,7 +119,9 @@ pub(crate) fn run(
         std::thread::sleep(FLUSH_INTERVAL);
         store.deliver(&mut tracer);
     }
-    tracer.finish().close();
+    let mut outbox = tracer.finish();
+    outbox.observed(metrics.observations.take_new(), SystemTime::now());
+    outbox.close();
     calls
 }
 

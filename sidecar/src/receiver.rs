@@ -84,6 +84,9 @@ async fn over_grpc(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: By
 }
 
 async fn accept(relay: &Relay, body: Bytes, encoding: String, is_json: bool) -> Result<(), Refusal> {
+    if relay.policy().plain_relay().is_some() {
+        return Ok(());
+    }
     // Off the relay's thread, where it would hold up calls.
     let decoded =
         tokio::task::spawn_blocking(move || decode(&body, &encoding, is_json)).await.unwrap_or(Err(Refusal::Malformed));

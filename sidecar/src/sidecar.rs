@@ -27,7 +27,7 @@ use crate::metrics::Metrics;
 use crate::pipeline::{self, Event, FromStore, Queue};
 use crate::relay::{Dialer, Opener, Relay};
 use crate::store::{StoreLink, follow_key, follow_recalls, kept_key};
-use crate::{Config, PolicySource, trust};
+use crate::{Config, PolicySource, bypass, trust};
 
 /// See [`FromStore::linger`]. On a laptop it would only delay the prompt.
 const LINGER_IN_A_POD: Duration = Duration::from_secs(3);
@@ -158,6 +158,9 @@ impl Sidecar {
         let exported = CancellationToken::new();
         let mut helpers = Supervisor::new(exported.clone());
         if let Some(follower) = follower {
+            if let Some(uncaptured) = follower.uncaptured.clone() {
+                helpers.spawn("the watch for bypasses", bypass::watch(uncaptured, metrics.clone()));
+            }
             helpers.spawn("the policy stream", follower.run());
         }
         if let Some((listener, router)) = admin {
@@ -203,7 +206,7 @@ fn follow(
             store.clone().map(|access| StoreLink::new(access, &config.agent)),
             None,
         ),
-        PolicySource::Streamed { initial, operator, has_store } => {
+        PolicySource::Streamed { initial, operator, has_store, uncaptured } => {
             let initial = last_good_policy(&config.state_dir).unwrap_or_else(|| initial.clone());
             let ((policy, policy_watch), (store, store_watch)) = (watch::channel(initial.into()), watch::channel(None));
             let follower = Follower {
@@ -212,6 +215,7 @@ fn follow(
                 policy,
                 store,
                 metrics: metrics.clone(),
+                uncaptured: uncaptured.clone(),
             };
             (policy_watch, has_store.then(|| StoreLink::new(store_watch, &config.agent)), Some(follower))
         }

@@ -2,20 +2,22 @@
 
 mod bi;
 mod error;
+mod fleet;
 mod govern;
 mod read;
 mod sidecars;
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::routing::MethodRouter;
 use axum::{Extension, Router};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::access::{Permission, WORKLOAD_HEADER};
-use tracekeep_protocol::credential::{Identity, Verifier};
+use tracekeep_protocol::credential::{Identity, read_credential};
 use tracekeep_service::bearer_token;
 
 use crate::backend::Backend;
@@ -33,7 +35,9 @@ pub(crate) struct Api {
     pub(crate) ingest: Ingest,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) recalls: Arc<Recalls>,
-    pub(crate) verifier: Verifier,
+    /// The public keys of the store's own cluster.
+    pub(crate) signers: watch::Receiver<Vec<String>>,
+    pub(crate) sweep_interval: Duration,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) stop: CancellationToken,
 }
@@ -50,7 +54,21 @@ enum Visitor {
 
 impl Api {
     pub(crate) fn router(self) -> Router {
-        sidecars::routes().merge(read::routes()).merge(govern::routes()).merge(bi::routes()).with_state(Arc::new(self))
+        sidecars::routes()
+            .merge(read::routes())
+            .merge(govern::routes())
+            .merge(fleet::routes())
+            .merge(bi::routes())
+            .with_state(Arc::new(self))
+    }
+
+    async fn bearer_of(&self, credential: &str) -> Result<Identity> {
+        let (identity, signer) = read_credential(credential, SystemTime::now())
+            .map_err(|error| Error::Unauthenticated(error.to_string()))?;
+        if !self.signers.borrow().contains(&signer) {
+            self.backend.check_signer(&signer, &identity.cluster).await?;
+        }
+        Ok(identity)
     }
 }
 
@@ -64,11 +82,7 @@ impl FromRequestParts<Arc<Api>> for Visitor {
             Some(token) if token.starts_with(tokens::PREFIX) => {
                 api.backend.caller(token).await.map(|it| Self::Token(it.into()))
             }
-            Some(signed) => api
-                .verifier
-                .verify(signed, SystemTime::now())
-                .map(Self::Signed)
-                .map_err(|error| Error::Unauthenticated(error.to_string())),
+            Some(signed) => api.bearer_of(signed).await.map(Self::Signed),
         };
         visitor.inspect_err(|error| {
             _ = api.metrics.unauthenticated.inc_by(matches!(error, Error::Unauthenticated(_)).into())

@@ -11,7 +11,7 @@ use crate::database::HELD;
 use crate::error::Result;
 
 /// Deleting facts rewrites a month of them, so they wait this many sweeps.
-const FACT_PATIENCE: i64 = 24;
+pub(crate) const FACT_PATIENCE: i64 = 24;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Backend {

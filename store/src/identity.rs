@@ -5,19 +5,21 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_protocol::credential::{Identity, Issuer, Verifier};
+use tracekeep_protocol::credential::{Identity, Issuer};
 use tracekeep_protocol::store_secret;
 use tracekeep_service::files::{self, Readers};
 use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
 
 const ACCESS_FILE: &str = "access.json";
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// Nothing renews a credential outside a cluster.
 const LOCAL_CREDENTIAL_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
 pub(crate) struct StoreIdentity {
     pub(crate) certified: Certified,
     pub(crate) ca: String,
-    pub(crate) verifier: Verifier,
+    /// The public keys that sign credentials.
+    pub(crate) signers: Vec<String>,
 }
 
 impl StoreIdentity {
@@ -27,8 +29,24 @@ impl StoreIdentity {
         Ok(Self {
             certified: Certified { certificate: read(store_secret::CERTIFICATE)?, key: read(store_secret::KEY)? },
             ca: read(store_secret::CA)?,
-            verifier: Verifier::new(&read(store_secret::CREDENTIAL_KEY)?)?,
+            signers: read(store_secret::CREDENTIAL_KEYS)?.lines().map(str::to_owned).collect(),
         })
+    }
+
+    /// Hands `take` each new version of the Secret. One that is read half way through an update is read again.
+    pub(crate) async fn follow(dir: PathBuf, mut take: impl FnMut(Self) -> Result<()>) -> Result<()> {
+        let mut taken = None;
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let Ok(identity) = Self::mounted(&dir) else { continue };
+            let version = Some((identity.certified.certificate.clone(), identity.ca.clone(), identity.signers.clone()));
+            if version != taken {
+                taken = take(identity)
+                    .inspect_err(|error| tracing::warn!("cannot use the new keys: {error:#}"))
+                    .ok()
+                    .and(version);
+            }
+        }
     }
 }
 
@@ -70,13 +88,14 @@ impl DataDir {
         _ = std::fs::remove_file(self.0.join(ACCESS_FILE));
     }
 
-    /// Outside a cluster the store is its own authority.
-    pub(crate) fn own_identity(&self) -> Result<StoreIdentity> {
+    /// Outside a cluster the store is its own authority. `names` are those by which others reach it.
+    pub(crate) fn own_identity(&self, names: &[String]) -> Result<StoreIdentity> {
         let authority = Authority::kept_at(&self.0.join("authority.pem"), "Tracekeep store CA")?;
         Ok(StoreIdentity {
-            certified: authority.issue(["localhost", "127.0.0.1"], AUTHORITY_LIFETIME)?,
+            certified: authority
+                .issue(names.iter().map(String::as_str).chain(["localhost", "127.0.0.1"]), AUTHORITY_LIFETIME)?,
             ca: authority.certificate().to_owned(),
-            verifier: Verifier::new(&self.issuer()?.public_key())?,
+            signers: vec![self.issuer()?.public_key()],
         })
     }
 

@@ -13,7 +13,7 @@ use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::ingest::{Ack, Batch, MAX_BATCH_BYTES};
 use tracekeep_service::Causes;
 
-use self::rows::Rows;
+use self::rows::{CaptureRow, Rows};
 use crate::backend::Backend;
 use crate::erasure::Tombstones;
 use crate::error::{Error, Result};
@@ -123,9 +123,13 @@ impl Writer {
                 db.insert("sealed_rows", &rows.sealed, |row| &row.trace_id)
             )?;
             backend.objects.put_all(rows.objects.clone()).await?;
-            Result::<()>::Ok(db.insert("kept_span_rows", &rows.kept_spans, |row| &row.trace_id).await?)
+            db.insert("kept_span_rows", &rows.kept_spans, |row| &row.trace_id).await?;
+            let captures: Vec<_> = rows.kept_spans.iter().map(CaptureRow::from).collect();
+            Result::<()>::Ok(db.insert("capture_rows", &captures, |row| &row.trace_id).await?)
         };
         let facts = async {
+            db.insert("rule_rows", &rows.rules, |row| &row.hash).await?;
+            db.insert("observation_rows", &rows.observations, |row| &row.workload).await?;
             db.insert("span_rows", &rows.spans, |row| &row.trace_id).await?;
             db.insert("candidate_rows", &rows.candidates, |row| &row.trace_id).await?;
             Ok(db.insert("cause_rows", &rows.causes, |row| &row.trace_id).await?)

@@ -32,6 +32,9 @@ struct Args {
     /// Where the operator's Secret for the store is mounted; without it the store makes its own keys
     #[arg(long, value_name = "DIR", env = "TRACEKEEP_IDENTITY_DIR", global = true)]
     identity_dir: Option<PathBuf>,
+    /// Without that Secret, a host name or address by which other machines reach the store; may repeat
+    #[arg(long, value_name = "HOST", conflicts_with = "identity_dir")]
+    name: Vec<String>,
     /// How often expired text is taken off the disk; facts go within 25 times as long
     #[arg(long, value_name = "DURATION", default_value_t = Period(SWEEP_INTERVAL))]
     sweep_interval: Period,
@@ -98,6 +101,7 @@ async fn run(args: Args) -> Result<()> {
         listen: args.listen,
         admin: args.admin_listen,
         identity_dir: args.identity_dir,
+        names: args.name,
         backends: args.backends,
         sweep_interval: args.sweep_interval.0.max(Duration::from_secs(1)),
     };

@@ -133,7 +133,7 @@ async fn messages(backend: &Backend, spans: &[StoredSpan]) -> Result<BTreeMap<St
     Ok(messages)
 }
 
-async fn rows<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
+pub(crate) async fn rows<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
     let lines = query.fetch_bytes("JSONEachRow")?.collect().await?;
     Ok(serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()?)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::random_token;
@@ -33,6 +34,8 @@ pub struct Config {
     pub admin: Option<SocketAddr>,
     /// Where the operator's Secret is mounted. Without one the store makes its own keys.
     pub identity_dir: Option<PathBuf>,
+    /// Without that Secret, the host names and addresses for the store's certificate.
+    pub names: Vec<String>,
     pub backends: Backends,
     /// How often expired text is taken off the disk.
     pub sweep_interval: Duration,
@@ -86,7 +89,8 @@ impl Store {
                 serve(listener, None, admin::router(registry, readiness.clone(), Some(&token)), stop.clone()),
             );
         }
-        let identity = config.identity_dir.as_deref().map_or_else(|| data.own_identity(), StoreIdentity::mounted)?;
+        let identity =
+            config.identity_dir.as_deref().map_or_else(|| data.own_identity(&config.names), StoreIdentity::mounted)?;
         let listener = bind(config.listen)?;
         let (backend, engine) = Backend::open(&data, &config.backends, config.master_key()?, true).await?;
         backend.recover_erasures().await.context("cannot make sure that what was erased still is")?;
@@ -103,19 +107,28 @@ impl Store {
         if config.admin.is_some() {
             tasks.spawn("the budgets' metrics", metrics.budgets.clone().follow(ledger.clone()));
         }
+        let (certificate, (signers, current_signers)) =
+            (tls::Renewable::new(&identity.certified)?, watch::channel(identity.signers));
+        if let Some(dir) = config.identity_dir.clone() {
+            let (certificate, data, access) = (certificate.clone(), data.clone(), access.clone());
+            let take = move |renewed: StoreIdentity| {
+                certificate.renew(&renewed.certified)?;
+                signers.send_replace(renewed.signers);
+                data.publish(&StoreAccess { ca: renewed.ca, ..access.clone() })
+            };
+            tasks.spawn("following the Secret", StoreIdentity::follow(dir, take));
+        }
         let api = Api {
             backend: backend.clone(),
             ingest,
             ledger,
             recalls,
-            verifier: identity.verifier,
+            signers: current_signers,
+            sweep_interval: config.sweep_interval,
             metrics,
             stop: stop.clone(),
         };
-        tasks.spawn_graceful(
-            "the API",
-            serve(listener, Some(tls::server_config(&identity.certified)?), api.router(), stop.clone()),
-        );
+        tasks.spawn_graceful("the API", serve(listener, Some(certificate.server_config()), api.router(), stop.clone()));
         data.publish(&access)?;
         readiness.set(true);
         tracing::info!(url = access.url, "serving");

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracekeep_protocol::access::{IssuedToken, NewToken, Permission, Role, Scope, TokenInfo, is_name};
-use tracekeep_protocol::credential::random_token;
+use tracekeep_protocol::credential::{Issuer, random_token};
 
 use crate::audit;
 use crate::backend::{Backend, now};
@@ -78,6 +78,11 @@ fn hash(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex().to_string()
 }
 
+/// A cluster's token is never sent. It is known by the public key that follows from it.
+fn signer_id(public_key: &str) -> String {
+    format!("signer {public_key}")
+}
+
 pub(crate) fn check_name(name: &str) -> Result<()> {
     require(is_name(name), || Error::Invalid(format!("{name:?} is no name; use up to 128 letters, digits and - _ . @")))
 }
@@ -106,7 +111,22 @@ impl Backend {
     }
 
     pub(crate) async fn caller(&self, token: &str) -> Result<Caller> {
-        let caller = records::get::<Caller>(&self.state, &hash(token)).await?;
+        self.valid_token(&hash(token)).await
+    }
+
+    /// Whether this key may sign for the cluster.
+    pub(crate) async fn check_signer(&self, public_key: &str, cluster: &str) -> Result<()> {
+        let token = self.valid_token(&signer_id(public_key)).await?;
+        require(token.scope.clusters == [cluster], || {
+            Error::Forbidden(format!(
+                "the token {} is for {}, and not for the cluster {cluster}",
+                token.info.name, token.scope
+            ))
+        })
+    }
+
+    async fn valid_token(&self, id: &str) -> Result<Caller> {
+        let caller = records::get::<Caller>(&self.state, id).await?;
         let caller = caller.ok_or_else(|| Error::Unauthenticated("this is no token of this store".into()))?;
         let ended = if caller.revoked_at.is_some() { "has been revoked" } else { "has expired" };
         require(caller.is_valid(), || Error::Unauthenticated(format!("the token {} {ended}", caller.info.name)))?;
@@ -120,13 +140,18 @@ impl Backend {
         require(role != Role::Ingest || (scope.clusters.len(), scope.namespaces.len()) == (1, 1), || {
             Error::invalid("an ingest token is for one cluster and one namespace; name both")
         })?;
+        require(role != Role::Cluster || (scope.clusters.len(), scope.namespaces.len()) == (1, 0), || {
+            Error::invalid("a cluster's token is for one whole cluster; name it, and no namespace")
+        })?;
         // No token can give itself a longer life by way of another.
         let asked_end = lifetime_seconds.map(|seconds| now().saturating_add_unsigned(seconds));
         let expires_at = asked_end.into_iter().chain(issuer.expires_at).min();
         let issuers = [&issuer.info.name].into_iter().chain(&issuer.issuers).cloned().collect();
         let info = TokenInfo { name, role, scope, issuers, issued_at: now(), expires_at, revoked_at: None };
         let (token, mut log) = ([PREFIX, &random_token()].concat(), audit::begin(&self.state).await?);
-        let is_new = records::insert(log.db(), &Caller { hash: hash(&token), info: info.clone() }).await?;
+        let hash =
+            if role == Role::Cluster { signer_id(&Issuer::for_cluster(&token).public_key()) } else { hash(&token) };
+        let is_new = records::insert(log.db(), &Caller { hash, info: info.clone() }).await?;
         require(is_new, || Error::Conflict(format!("a token has had the name {}; choose another", info.name)))?;
         log.commit(&issuer.info.name, "token_issued", &json!(info)).await?;
         Ok(IssuedToken { token })

@@ -27,3 +27,9 @@ SELECT
     max(closing) AS closed
 FROM all_batches
 GROUP BY cluster, namespace, workload, pod, run;
+
+CREATE OR REPLACE VIEW captures {scoped} AS SELECT * FROM all_captures;
+
+CREATE OR REPLACE VIEW observations {scoped} AS SELECT * EXCEPT run FROM all_observations;
+
+CREATE OR REPLACE VIEW coverage {scoped} AS SELECT * FROM all_coverage;

@@ -12,7 +12,8 @@ source "$repository/packaging/copy.sh"
 
 # pack NAME ENTRYPOINT USER: turns $out/NAME/root into an archive that `docker load`, kind and containerd read.
 pack() {
-  local dir=$out/$1 architecture digest
+  # The second tag is for the test of an upgrade.
+  local dir=$out/$1 name=localhost/tracekeep/$1:e2e architecture digest
   tar -C "$dir/root" --sort=name --mtime=@0 --owner=0 --group=0 --mode=a+rX -cf "$dir/layer.tar" .
   architecture=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
   digest=$(openssl dgst -sha256 -r "$dir/layer.tar" | cut -d' ' -f1)
@@ -20,7 +21,7 @@ pack() {
 {"os": "linux", "architecture": "$architecture", "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]},
  "config": {"User": "$3", "Env": ["PATH=/usr/bin"], "Entrypoint": ["$2"]}}
 END
-  echo "[{\"Config\": \"config.json\", \"Layers\": [\"layer.tar\"], \"RepoTags\": [\"localhost/tracekeep/$1:e2e\"]}]" >"$dir/manifest.json"
+  echo "[{\"Config\": \"config.json\", \"Layers\": [\"layer.tar\"], \"RepoTags\": [\"$name\", \"$name-next\"]}]" >"$dir/manifest.json"
   tar -C "$dir" -cf "$out/$1.tar" manifest.json config.json layer.tar
   rm -r "$dir"
 }

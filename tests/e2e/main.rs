@@ -1,34 +1,40 @@
 //! Tracekeep in a real cluster. The scenarios share one installation and run in order, since the
-//! last takes the operator down. After a failure the cluster is left as it is, to be looked at.
+//! last remove it. After a failure the cluster is left as it is, to be looked at.
 #![cfg(test)]
 
+mod agents;
 mod cluster;
+mod compliance;
+mod installation;
+mod operations;
+mod scale;
 
 use std::fs;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
-use serde_json::{Value, json};
-use tracekeep_tests::{binary, eventually, output, repository};
+use serde_json::json;
+use tracekeep_tests::repository;
 
-use crate::cluster::{
-    Installation, SYSTEM, WORLD, apply, get, kubectl, namespace, pod, row, run_job, store_cli, try_apply, try_kubectl,
-};
+use crate::cluster::namespace;
+use crate::installation::Installation;
 
 const REDIRECTED: &str = "e2e-redirected";
 const RESTRICTED: &str = "e2e-restricted";
-const EDITED: &str = "e2e-edited";
 
+/// `E2E_ONLY` picks those with a word in their names.
 macro_rules! scenarios {
-    ($installation:expr; $($scenario:ident),* $(,)?) => {$(
-        let started = Instant::now();
-        $scenario($installation).await;
-        println!("ok: {} ({:.0?})", stringify!($scenario), started.elapsed());
+    ($installation:expr; $($scenario:path),* $(,)?) => {$(
+        if stringify!($scenario).contains(&std::env::var("E2E_ONLY").unwrap_or_default()) {
+            let started = Instant::now();
+            Box::pin($scenario($installation)).await;
+            println!("ok: {} ({:.0?})", stringify!($scenario), started.elapsed());
+        }
     )*};
 }
 
 #[tokio::test]
 async fn in_a_cluster() {
-    let installation = Installation::new().await;
+    let installation = Installation::with_a_store().await;
     namespace(REDIRECTED, json!({"tracekeep.dev/inject": "enabled"})).await;
     namespace(
         RESTRICTED,
@@ -36,279 +42,27 @@ async fn in_a_cluster() {
     )
     .await;
     scenarios!(&installation;
-        kubectl_and_the_cli_judge_a_policy_alike,
-        an_unmodified_sdk_is_governed_in_both_capture_modes,
-        the_first_call_is_governed_and_other_traffic_passes,
-        every_payment_of_fifty_users_is_kept,
-        labels_price_lists_and_the_agents_own_spans_reach_the_store,
-        a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in,
-        a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events,
-        a_missing_schema_withholds_text_until_it_is_applied,
-        only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
-        the_stores_volume_outlasts_its_pod,
-        an_edit_is_enforced_at_once_and_outlasts_the_operator,
+        agents::kubectl_and_the_cli_judge_a_policy_alike,
+        agents::an_unmodified_sdk_is_governed_in_both_capture_modes,
+        agents::the_first_call_is_governed_and_other_traffic_passes,
+        agents::every_payment_of_fifty_users_is_kept,
+        agents::labels_price_lists_and_the_agents_own_spans_reach_the_store,
+        agents::a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in,
+        agents::a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events,
+        agents::a_missing_schema_withholds_text_and_a_lost_one_stays_in_force,
+        compliance::each_gap_shows_with_its_cause,
+        compliance::a_floor_lets_no_pod_opt_out_and_its_history_is_audited,
+        compliance::two_clusters_share_a_store_a_budget_and_a_report,
+        operations::only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
+        operations::the_stores_volume_outlasts_its_pod,
+        operations::an_edit_is_enforced_at_once_and_outlasts_the_operator,
+        operations::no_call_fails_and_no_span_is_lost_through_kills_an_upgrade_and_new_keys,
+        operations::the_emergency_switch_and_an_uninstall_leave_sidecars_relaying,
+        operations::with_no_webhook_the_api_server_still_refuses_what_it_can,
     );
     Installation::remove().await;
-    kubectl("get crd tracepolicies.tracekeep.dev").await;
 }
 
 fn example_policy() -> String {
     fs::read_to_string(repository().join("examples/checkout/policy.yaml")).unwrap()
-}
-
-async fn kubectl_and_the_cli_judge_a_policy_alike(_: &Installation) {
-    let (good, dir) = (example_policy(), tempfile::tempdir().unwrap());
-    let file = dir.path().join("policy.yaml");
-    let judge = async |text: &str| {
-        fs::write(&file, text).unwrap();
-        let by_cli = output(binary("tracekeep").args(["policy", "check"]).arg(&file)).await;
-        (by_cli, try_kubectl(&format!("apply -n {WORLD} --dry-run=server -f"), &[file.to_str().unwrap()]).await)
-    };
-    for (right, wrong) in
-        [("methods:", "method:"), ("spec:", "sepc:"), ("/v1/charges/**", "'/v1/[a'"), ("400d", "400"), ("High", "Hihg")]
-    {
-        let (by_cli, by_kubectl) = judge(&good.replace(right, wrong)).await;
-        let (by_cli, by_kubectl, name) = (by_cli.unwrap_err(), by_kubectl.unwrap_err(), file.display().to_string());
-        let message = by_cli.trim().strip_prefix(&format!("{name}: ")).unwrap();
-        assert!(by_kubectl.contains(message) && by_kubectl.contains(&name), "{by_cli}{by_kubectl}");
-    }
-    for text in [
-        format!("\u{feff}{}", good.replace('\n', "\r\n")),
-        format!("{}---\n{}", good.replace("schemas: [pci]", "schemas:"), good.replace("name: checkout", "name: other")),
-        format!("apiVersion: v1\nkind: List\nitems:\n- {}", good.replace('\n', "\n  ")),
-        good.replace("High", "high").replace("[POST]", "post").replace("percent: 0", "percent: 2.5%"),
-    ] {
-        let (by_cli, by_kubectl) = judge(&text).await;
-        assert_eq!(by_cli.unwrap().lines().count(), by_kubectl.unwrap().lines().count());
-    }
-}
-
-async fn an_unmodified_sdk_is_governed_in_both_capture_modes(installation: &Installation) {
-    for (namespace, mode) in [(REDIRECTED, "redirect"), (RESTRICTED, "proxy")] {
-        apply(namespace, example_policy()).await;
-        run_job(namespace, "checkout", &installation.agent(&["/app/agent.py"])).await;
-        assert_eq!(get(namespace, "pods").await["items"][0]["metadata"]["labels"]["tracekeep.dev/injected"], mode);
-
-        // No waiting: the Job has completed, so its last span must be there.
-        let list: Value = serde_json::from_str(&store_cli(&["traces", "--json", "-n", namespace]).await).unwrap();
-        let reasons: Vec<_> =
-            list["traces"].as_array().unwrap().iter().map(|trace| trace["keep_reason"].as_str().unwrap()).collect();
-        assert_eq!(reasons, ["", "truncated", "high_risk"]);
-        let tree = store_cli(&["trace", "--full", list["traces"][2]["trace_id"].as_str().unwrap()]).await;
-        assert!(
-            tree.contains(&format!("{namespace}/checkout")) && tree.contains("POST payments.example.com"),
-            "{tree}"
-        );
-        assert!(
-            tree.contains("charge [CARD] for order A-17, receipt to [EMAIL]") && !tree.contains("4111 1111"),
-            "{tree}"
-        );
-        let run = format!("SELECT cluster, missing_batches, closed FROM sidecar_runs WHERE namespace = '{namespace}'");
-        assert_eq!(row(&run).await, json!(["e2e", 0, true]));
-    }
-}
-
-async fn the_first_call_is_governed_and_other_traffic_passes(installation: &Installation) {
-    // In an init container, which is the earliest that any code of the pod's own can run.
-    let mut template = installation.agent(&["/app/probe.py", "other_traffic"]);
-    template["spec"]["initContainers"] =
-        installation.agent(&["-S", "/app/probe.py", "first"])["spec"]["containers"].take();
-    template["spec"]["initContainers"][0]["name"] = "first".into();
-    run_job(REDIRECTED, "first", &template).await;
-    let kept =
-        "SELECT keep_reason FROM spans JOIN kept_spans USING (trace_id, span_id) WHERE workload = 'first' AND is_call";
-    assert_eq!(row(kept).await, json!(["truncated"]));
-}
-
-async fn every_payment_of_fifty_users_is_kept(installation: &Installation) {
-    run_job(REDIRECTED, "fifty", &installation.agent(&["/app/probe.py", "fifty_users"])).await;
-    let whole_turns = "SELECT count(), countIf(kept = 5 AND payments = 1) FROM (
-        SELECT countIf(keep_reason = 'high_risk') AS kept, countIf(route = 'payments') AS payments
-        FROM spans LEFT JOIN kept_spans USING (trace_id, span_id) WHERE workload = 'fifty' GROUP BY trace_id)";
-    assert_eq!(row(whole_turns).await, json!([50, 50]));
-}
-
-async fn labels_price_lists_and_the_agents_own_spans_reach_the_store(installation: &Installation) {
-    let prices = fs::read_to_string(repository().join("examples/prices.yaml")).unwrap();
-    let refusal = try_apply(WORLD, prices.replace("2026-01-01", "01/02/2026")).await.unwrap_err();
-    assert!(refusal.contains("spec.prices[0].from: `01/02/2026` is not a clear date"), "{refusal}");
-    apply(WORLD, prices).await;
-
-    let mut template = installation.agent(&["/app/probe.py", "instrumented"]);
-    template["metadata"]["labels"]["app.kubernetes.io/name"] = "clerk".into();
-    template["metadata"]["labels"]["app.kubernetes.io/version"] = "1.4.2".into();
-    template["metadata"]["annotations"]["tracekeep.dev/skip-ports"] = "9".into();
-    run_job(REDIRECTED, "instrumented", &template).await;
-    kubectl("delete pricelist negotiated").await;
-
-    let call = "SELECT strings['gen_ai.agent.name'], strings['gen_ai.agent.version'], strings['tracekeep.cost.source'],
-        cost_usd * 1000000 = input_tokens * 2 + output_tokens * 8 AS negotiated
-        FROM spans WHERE workload = 'instrumented' AND is_call";
-    assert_eq!(row(call).await, json!(["clerk", "1.4.2", "negotiated", 1]));
-    assert_eq!(row("SELECT workload FROM spans WHERE name = 'plan'").await, json!(["instrumented"]));
-}
-
-async fn a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in(installation: &Installation) {
-    // Each pod asks a model and then calls the next. The first is a Job, which ends as soon as it hears of the failure.
-    let mut next = String::new();
-    for (name, question) in [("third", "overload"), ("second", "second thoughts")] {
-        apply(REDIRECTED, pod(name, &installation.agent(&["/app/probe.py", "serve_hop", question, &next]))).await;
-        let log = async || try_kubectl(&format!("logs -n {REDIRECTED} {name} -c agent"), &[]).await.ok();
-        eventually(name, async || log().await.filter(|log| log.contains("listening"))).await;
-        next = get(REDIRECTED, &format!("pod/{name}")).await["status"]["podIP"].as_str().unwrap().to_owned();
-    }
-    let (failing, ordinary) = ("a".repeat(32), "b".repeat(32));
-    run_job(REDIRECTED, "caller", &installation.agent(&["/app/probe.py", "call_hops", &next, &failing, &ordinary]))
-        .await;
-    let kept = async |trace: &str, expected: Value| {
-        let asked = format!(
-            "SELECT arraySort(groupArray(workload || ' ' || keep_reason)) FROM spans
-             JOIN kept_spans USING (trace_id, span_id) WHERE trace_id = '{trace}' AND notEmpty(content)"
-        );
-        eventually(trace, async || (row(&asked).await[0] == expected).then_some(())).await;
-    };
-    kept(&failing, json!(["caller error", "second error", "third error"])).await;
-    assert!(store_cli(&["trace", &failing]).await.contains("second thoughts"));
-
-    // By now the second pod has long ended that turn, as ordinary.
-    tokio::time::sleep(Duration::from_secs(6)).await;
-    kept(&ordinary, json!([])).await;
-    store_cli(&["feedback", &ordinary, "--thumbs=down"]).await;
-    kept(&ordinary, json!(["second thumbs_down"])).await;
-    kubectl(&format!("delete -n {REDIRECTED} pod second third --wait=false")).await;
-}
-
-async fn a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events(installation: &Installation) {
-    let floor = |calls: u32| {
-        let budget = json!({"name": "monthly", "limit": {"calls": calls}, "window": "month"});
-        let spec =
-            json!({"namespaceSelector": {"matchLabels": {"tracekeep.dev/inject": "enabled"}}, "budgets": [budget]});
-        json!({"apiVersion": "tracekeep.dev/v1alpha1", "kind": "ClusterTracePolicy", "metadata": {"name": "spend"}, "spec": spec})
-    };
-    let shows = async |asked: &str, text: &str| {
-        eventually(text, async || kubectl(asked).await.contains(text).then_some(())).await;
-    };
-    let spend = async |namespace: &str, job: &str, tries: &str, admitted: &str| {
-        run_job(namespace, job, &installation.agent(&["/app/probe.py", "spend", tries, admitted])).await;
-    };
-    apply(WORLD, floor(10)).await;
-    spend(REDIRECTED, "eight", "8", "8").await;
-    shows("get clustertracepolicies", " 80% ").await;
-    shows(
-        "get events -A --field-selector=reason=BudgetNearlySpent",
-        "monthly has passed 80%: 8 calls of 10 calls per month",
-    )
-    .await;
-    apply(WORLD, floor(11)).await;
-    spend(RESTRICTED, "the-rest", "8", "3").await;
-    shows("get events -A --field-selector=reason=BudgetExceeded", "monthly is used up: 11 calls of 11").await;
-    assert!(store_cli(&["budgets"]).await.contains("e2e/spend"));
-    kubectl("delete clustertracepolicy spend").await;
-}
-
-async fn a_missing_schema_withholds_text_until_it_is_applied(installation: &Installation) {
-    let schema = fs::read_to_string(repository().join("examples/schema.yaml")).unwrap();
-    let refusal = try_apply(WORLD, schema.replace("[CARD:1111]", "[CARD]")).await.unwrap_err();
-    assert!(refusal.contains("spec.examples[0].output: the rules give"), "{refusal}");
-    let accepted = async |reason: &str| {
-        let condition = async || get(RESTRICTED, "tracepolicy/checkout").await["status"]["conditions"][0].take();
-        eventually(reason, async || (condition().await["reason"] == reason).then_some(())).await;
-    };
-    let texts = async |job: &str| {
-        run_job(RESTRICTED, job, &installation.agent(&["/app/agent.py"])).await;
-        let ours = format!("SELECT trace_id FROM spans WHERE workload = '{job}'");
-        row(&format!("SELECT countIf(notEmpty(content)) FROM kept_spans WHERE trace_id IN ({ours})")).await[0].take()
-    };
-    apply(RESTRICTED, example_policy().replace("[pci]", "[pci, shop]")).await;
-    accepted("SchemaNotFound").await;
-    assert_eq!(texts("without-schema").await, 0);
-    apply(WORLD, schema).await;
-    accepted("Accepted").await;
-    assert_eq!(texts("with-schema").await, 5);
-    let redacted =
-        "SELECT count() FROM messages WHERE body LIKE '%[CARD:1111] for order [ORDER], receipt to [EMAIL:k1-%'";
-    assert_eq!(row(redacted).await, json!([1]));
-    kubectl("delete redactionschema shop").await;
-}
-
-async fn the_stores_volume_outlasts_its_pod(_: &Installation) {
-    let totals = "SELECT (SELECT count() FROM spans) AS spans, (SELECT count() FROM messages) AS messages";
-    let before = row(totals).await;
-    kubectl(&format!("delete -n {SYSTEM} pod/tracekeep-store-0")).await;
-    let ready = format!("wait -n {SYSTEM} pod/tracekeep-store-0 --for=condition=Ready --timeout=60s");
-    eventually("the new store", async || try_kubectl(&ready, &[]).await.ok()).await;
-    assert_eq!(row(totals).await, before);
-}
-
-async fn only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little(installation: &Installation) {
-    let decoded = r#"go-template={{index .data "ca.crt" | base64decode}}"#;
-    let ca = try_kubectl(&format!("get -n {SYSTEM} secret/tracekeep-store -o"), &[decoded]).await.unwrap();
-    let mut template = installation.agent(&["/app/probe.py", "open_stream_without_a_token"]);
-    template["spec"]["containers"][0]["env"] = json!([{"name": "OPERATOR_CA", "value": ca}]);
-    run_job(WORLD, "stranger", &template).await;
-    for action in
-        ["get secrets", "create pods", "patch pods", "update tracepolicies", "patch mutatingwebhookconfigurations"]
-    {
-        let asked =
-            format!("auth can-i -n {REDIRECTED} --as=system:serviceaccount:{SYSTEM}:tracekeep-operator {action}");
-        assert!(try_kubectl(&asked, &[]).await.is_err(), "{action}");
-    }
-    let metrics = |service: &str| {
-        format!("get --raw /api/v1/namespaces/{SYSTEM}/services/tracekeep-{service}:metrics/proxy/metrics")
-    };
-    assert!(kubectl(&metrics("operator")).await.contains("tracekeep_operator_refused_streams_total 3"));
-    assert!(try_kubectl(&metrics("store"), &[]).await.is_err());
-}
-
-async fn an_edit_is_enforced_at_once_and_outlasts_the_operator(installation: &Installation) {
-    // This pod opts in by its own label. Its payments are tunnelled until the edit names their host.
-    namespace(EDITED, json!({})).await;
-    apply(EDITED, example_policy().replace("payments.example.com", "elsewhere.example.com")).await;
-    let mut template = installation.agent(&["/app/probe.py", "keep_paying"]);
-    template["metadata"]["labels"]["tracekeep.dev/inject"] = "enabled".into();
-    apply(EDITED, pod("payer", &template)).await;
-    let enforced = async |generation: u32| {
-        let status = async || Some(get(EDITED, "tracepolicy/checkout").await["status"].take());
-        let current = |status: &Value| {
-            status["observedGeneration"] == generation && status["enforcingPods"] == 1 && status["selectedPods"] == 1
-        };
-        eventually("the status", async || status().await.filter(current)).await
-    };
-    let payments = async || {
-        try_kubectl(&format!("logs -n {EDITED} payer -c agent"), &[]).await.unwrap_or_default().matches("paid").count()
-    };
-    enforced(1).await;
-    eventually("a payment", async || (payments().await > 0).then_some(())).await;
-
-    apply(EDITED, example_policy()).await;
-    let edited = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
-    assert_eq!(enforced(2).await["conditions"][1]["status"], "True");
-    let traced = async |after: Duration| {
-        let first = format!(
-            "SELECT minOrNull(toUnixTimestamp64Milli(start_time)) AS first FROM spans WHERE workload = 'payer' AND toUnixTimestamp(start_time) >= {}",
-            after.as_secs()
-        );
-        Duration::from_millis(eventually("a traced payment", async || row(&first).await[0].as_u64()).await)
-    };
-    let delay = traced(Duration::ZERO).await.saturating_sub(edited);
-    println!("    the first payment was traced {delay:.0?} after kubectl applied the edit");
-    assert!(delay < Duration::from_secs(2));
-
-    kubectl(&format!("scale -n {SYSTEM} deployment/tracekeep-operator --replicas=0")).await;
-    kubectl(&format!(
-        "wait -n {SYSTEM} pod --selector=app.kubernetes.io/component=operator --for=delete --timeout=60s"
-    ))
-    .await;
-    traced(SystemTime::now().duration_since(UNIX_EPOCH).unwrap() + Duration::from_secs(1)).await;
-    assert!(try_apply(EDITED, pod("opted-in", &template)).await.unwrap_err().contains("failed calling webhook"));
-    template["metadata"]["labels"]["tracekeep.dev/inject"] = "disabled".into();
-    apply(REDIRECTED, pod("opted-out", &template)).await;
-    apply(EDITED, pod("never-opted-in", &installation.agent(&["-V"]))).await;
-
-    kubectl(&format!("scale -n {SYSTEM} deployment/tracekeep-operator --replicas=1")).await;
-    eventually("the webhook", async || try_apply(EDITED, example_policy().replace("180d", "90d")).await.ok()).await;
-    enforced(3).await;
-    assert_eq!(get(EDITED, "pod/payer").await["status"]["initContainerStatuses"][1]["restartCount"], 0);
-    let failures = kubectl(&format!("logs -n {EDITED} payer -c agent")).await.matches("failed").count();
-    assert!(failures <= 1, "only a call that races the closing of its tunnel may fail, and {failures} did");
 }

@@ -121,6 +121,43 @@ def keep_paying():
             time.sleep(0.1)
 
 
+def repeat(step):
+    """Until it is told to stop, or its pod is deleted."""
+    import signal
+    import time
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    while not os.path.exists("/tmp/stop"):
+        try:
+            print(step(), flush=True)
+        except OSError as error:
+            print(repr(error), flush=True)
+        time.sleep(0.2)
+
+
+def keep_asking():
+    repeat(lambda: ask("hi", ""))
+
+
+def idle():
+    repeat(lambda: "idle")
+
+
+def ignore_the_proxy():
+    import http.client
+
+    server = http.client.HTTPConnection(os.environ["PLAIN_MODEL"])
+    repeat(lambda: (server.request("GET", "/"), server.getresponse().read()))
+
+
+def pin_roots():
+    import ssl
+    import urllib.request
+
+    only_its_own = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    repeat(lambda: urllib.request.urlopen("https://payments.example.com/v1/charges", b"{}", context=only_its_own))
+
+
 def fifty_users():
     import threading
     from concurrent.futures import ThreadPoolExecutor

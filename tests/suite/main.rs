@@ -8,6 +8,7 @@ mod context;
 mod export;
 mod frameworks;
 mod leaks;
+mod manifests;
 mod redaction;
 mod relay;
 mod reported;

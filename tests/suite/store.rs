@@ -9,10 +9,14 @@ mod expiry;
 mod ingest;
 mod raw;
 mod recalls;
+mod report;
 mod warehouse;
 mod week;
 
+use std::time::{Duration, SystemTime};
+
 use serde_json::{Value, json};
+use tracekeep_protocol::credential::{Identity, Issuer};
 use tracekeep_tests::{Sidecar, Store, Upstream};
 
 use crate::agent::{CHAT, answer, question};
@@ -31,6 +35,17 @@ async fn sidecar_in(namespace: &str, upstream: &Upstream, store: &Store, spec: &
     tracekeep_tests::eventually("the key", async || sidecar.dir.path().join("state/key.json").exists().then_some(()))
         .await;
     sidecar
+}
+
+/// The credential of the operator of a cluster that has joined.
+async fn operator_of(store: &Store, cluster: &str) -> String {
+    let token = store.token(&format!("{cluster} --role=cluster --cluster={cluster}")).await;
+    Issuer::for_cluster(&token).issue(Identity::operator(cluster), SystemTime::now() + Duration::from_secs(600))
+}
+
+async fn tell(store: &Store, operator: &str, news: &Value) -> Result<(), String> {
+    let response = store.request(http::Method::POST, "/v1/fleet", operator).json(news).send().await.unwrap();
+    if response.status().is_success() { Ok(()) } else { Err(response.text().await.unwrap()) }
 }
 
 /// Every turn, in both tiers.

@@ -17,3 +17,44 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Sidecars in {{ $labels.namespace }} cannot check the budget {{ $labels.budget }}, because the store is away.
+  - name: tracekeep-agents
+    rules:
+      - alert: TracekeepAnomalyRate
+        expr: |
+          sum by (namespace) (rate(tracekeep_sidecar_calls_total{outcome!~"ok|tool_call"}[10m]))
+            / (sum by (namespace) (rate(tracekeep_sidecar_calls_total[10m])) > 0.05) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: In {{ $labels.namespace }}, {{ $value | humanizePercentage }} of calls fail, or are cut short or refused.
+      - alert: TracekeepCostSurge
+        expr: |
+          (sum by (namespace) (increase(tracekeep_sidecar_cost_usd_total[1h])) > 10)
+            > 3 * sum by (namespace) (increase(tracekeep_sidecar_cost_usd_total[1d] offset 1h)) / 24
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }} has spent ${{ $value | humanize }} in an hour, over three times its usual."
+  - name: tracekeep-coverage
+    rules:
+      - alert: TracekeepCoverageGap
+        expr: max by (workload_namespace, workload, state) (tracekeep_operator_workload_pods{state=~"missing_sidecar|bypassed|failing_tls|plain_relay|stale"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.workload_namespace }}/{{ $labels.workload }} is not governed: {{ $labels.state }}."
+      - alert: TracekeepDrops
+        # A counter appears with its first drop, which `increase` alone would miss.
+        expr: |
+          sum by (namespace, what, reason) (
+            increase(tracekeep_sidecar_dropped_total[10m]) > 0
+              or (tracekeep_sidecar_dropped_total unless tracekeep_sidecar_dropped_total offset 10m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Sidecars in {{ $labels.namespace }} have dropped {{ $labels.what }} ({{ $labels.reason }}).
+      - alert: TracekeepUnwatched
+        expr: absent(tracekeep_operator_leader == 1) or max(tracekeep_operator_store_reachable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator is reporting to the store, so this time will show as a gap in the audit.

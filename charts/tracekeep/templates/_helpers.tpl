@@ -1,5 +1,19 @@
 {{/* The webhooks and the CRD are cluster-wide, so a cluster has one installation and the names are fixed. */}}
 
+{{/* The name of the Secret with which this cluster joins another's store, if it does. */}}
+{{- define "tracekeep.joinSecret" -}}
+{{- .Values.store.joinSecret | default (and .Values.store.join "tracekeep-join") -}}
+{{- end }}
+
+{{- define "tracekeep.hasStore" -}}
+{{- if and .Values.store.enabled (not (include "tracekeep.joinSecret" .)) }}true{{ end -}}
+{{- end }}
+
+{{/* The components that run here, as JSON. */}}
+{{- define "tracekeep.parts" -}}
+{{- list "operator" (and (include "tracekeep.hasStore" .) "store") | compact | toJson -}}
+{{- end }}
+
 {{- define "tracekeep.selector" -}}
 app.kubernetes.io/name: tracekeep
 app.kubernetes.io/component: {{ . }}
@@ -24,8 +38,19 @@ labels: {{- include "tracekeep.labels" . | nindent 2 }}
 {{ $root.Values.image.repository }}/{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
 {{- end }}
 
-{{- define "tracekeep.podSecurity" -}}
-imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+{{/* What the operator's and the store's pods have in common. */}}
+{{- define "tracekeep.pod" -}}
+{{- $root := first . -}}
+{{- range $key, $value := (get $root.Values (last .)).scheduling -}}
+{{ $key }}: {{ toJson $value }}
+{{ end -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "tracekeep.selector" (last .) | nindent 8 }}
+imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -74,9 +99,6 @@ spec:
 
 {{- define "tracekeep.operatorConfig" -}}
 {{- $sidecar := .Values.sidecar -}}
-{{- if not (has $sidecar.capture (list "auto" "redirect" "proxy")) }}{{ fail "sidecar.capture must be auto, redirect or proxy" }}{{ end -}}
-{{- if not (has $sidecar.otlp.protocol (list "http" "grpc")) }}{{ fail "sidecar.otlp.protocol must be http or grpc" }}{{ end -}}
-{{- if and $sidecar.otlp.endpoint (not (regexMatch "^https?://[^/]" $sidecar.otlp.endpoint)) }}{{ fail "sidecar.otlp.endpoint must start with http:// or https://" }}{{ end -}}
 {{- if and $sidecar.extraCAs (not (contains "-----BEGIN CERTIFICATE-----" $sidecar.extraCAs)) }}{{ fail "sidecar.extraCAs must be PEM text; give a file with --set-file" }}{{ end -}}
 {{- $variables := dict
   "TRACEKEEP_EXTRA_CA" $sidecar.extraCAs
@@ -88,11 +110,14 @@ spec:
   "TRACEKEEP_OTLP_JSON_STRINGS" $sidecar.otlp.jsonStrings -}}
 {{- $env := list -}}
 {{- range $name, $value := $variables }}{{ if $value }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end }}{{ end -}}
+{{- $store := dict -}}
+{{- if include "tracekeep.hasStore" . }}{{ $store = dict "here" .Values.store.expose.names }}{{ end -}}
+{{- if include "tracekeep.joinSecret" . }}{{ $store = dict "joined" "/etc/tracekeep-join/store.json" }}{{ end -}}
 {{- dict
   "cluster" (toString .Values.cluster)
   "namespace" .Release.Namespace
-  "operator" "tracekeep-operator"
-  "store" (ternary "tracekeep-store" nil .Values.store.enabled)
+  "store" (ternary nil $store (empty $store))
+  "keys" .Values.keys
   "sidecar" (dict
     "image" (include "tracekeep.image" (list . "sidecar"))
     "imagePullPolicy" .Values.image.pullPolicy

@@ -64,6 +64,11 @@ spec:
                       required:
                       - key
                       - operator
+                      x-kubernetes-validations:
+                      - rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                        message: In and NotIn need values, and the other operators take none
                       x-kubernetes-preserve-unknown-fields: true
                     description: Requirements that a pod must all meet.
                     maxItems: 64
@@ -129,6 +134,11 @@ spec:
                           items:
                             type: string
                           maxItems: 256
+                      x-kubernetes-validations:
+                      - rule: >-
+                          has(self.hosts) || has(self.methods) || has(self.paths) || has(self.headers) ||
+                          has(self.models) || has(self.tools)
+                        message: give hosts, methods, paths, headers, models or tools
                       x-kubernetes-preserve-unknown-fields: true
                     risk:
                       description: "High keeps the text of every turn that touches this route. Default: Normal."
@@ -221,6 +231,9 @@ spec:
                   Named kinds of call and how each is treated. The first route that matches a
                   call wins.
                 maxItems: 256
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: two routes have one name
               highRisk:
                 type: array
                 items:
@@ -319,14 +332,23 @@ spec:
                     type: string
                     maxLength: 32
                     description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   redacted:
                     type: string
                     maxLength: 32
                     description: "The lifetime of redacted text. Default: 30d."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   facts:
                     type: string
                     maxLength: 32
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   candidates:
                     type: string
                     maxLength: 32
@@ -405,6 +427,9 @@ spec:
                             Bytes of redacted text sent to the store, such as 10Gi. Beyond it, only sampled
                             turns are shed.
                           x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - rule: "[has(self.usd), has(self.tokens), has(self.calls), has(self.content)].exists_one(given, given)"
+                        message: give one of usd, tokens, calls and content
                       x-kubernetes-preserve-unknown-fields: true
                     window:
                       description: "When the count starts again: by the calendar, or with each turn or conversation."
@@ -455,11 +480,19 @@ spec:
                   - name
                   - limit
                   - window
+                  x-kubernetes-validations:
+                  - rule: "!has(self.timeZone) || !(self.window in ['Turn', 'Conversation'])"
+                    message: a turn or a conversation has no time zone
+                  - rule: "!has(self.acrossClusters) || !self.acrossClusters"
+                    message: only a ClusterTracePolicy can share a budget between clusters
                   x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   Limits on dollars, tokens, calls or stored text. A call must fit every budget
                   that covers it.
                 maxItems: 32
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: two budgets have one name
               rateLimits:
                 type: array
                 items:
@@ -496,6 +529,9 @@ spec:
                         - Model
                         - User
                       maxItems: 2
+                      x-kubernetes-validations:
+                      - rule: self.all(per, per in ['User', 'Model'])
+                        message: a rate is split only per User or Model
                   required:
                   - name
                   - calls
@@ -695,6 +731,68 @@ spec:
                       description: When the window ends.
                       type: string
                 description: Each budget's current window.
+              coverage:
+                type: object
+                properties:
+                  workloads:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: >-
+                      How many running workloads the policy selects, with a sidecar or meant to have
+                      one.
+                  workloadsWithGaps:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: How many of them are not wholly governed.
+                  gaps:
+                    type: array
+                    items:
+                      description: Some pods of a workload that are not wholly governed.
+                      type: object
+                      properties:
+                        workload:
+                          description: As NAMESPACE/NAME.
+                          type: string
+                        state:
+                          description: Such as missing_sidecar, stale, bypassed or failing_tls.
+                          type: string
+                        message:
+                          description: The cause and the fix.
+                          type: string
+                    description: The gravest gaps.
+                  unroutedHosts:
+                    type: array
+                    items:
+                      type: string
+                    description: Hosts that the pods have reached over TLS and that no route names.
+                  matchedRoutes:
+                    type: array
+                    items:
+                      type: string
+                    description: The routes that some call has matched.
+                  unmatchedRoutes:
+                    type: array
+                    items:
+                      type: string
+                    description: The routes that no call has ever matched.
+                  turnsWithoutUserPercent:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: >-
+                      The share of the pods' turns that named no user, rounded up to ten. No erasure
+                      of a user reaches those.
+                  dropped:
+                    type: array
+                    items:
+                      type: string
+                    description: What the pods' sidecars have had to drop, and why.
+                description: How the selected workloads stand.
+              lastGood:
+                type: string
+                description: "While the policy is not accepted: as JSON, the version and the schemas that stay in force."
               conditions:
                 type: array
                 items:
@@ -702,7 +800,7 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Accepted or Enforced.
+                      description: Accepted, Enforced, Covered or Honoured.
                       type: string
                     status:
                       description: True or False.
@@ -728,9 +826,7 @@ spec:
                   - message
                   - observedGeneration
                   - lastTransitionTime
-                description: >-
-                  Accepted says whether the policy is valid; Enforced, whether every selected pod
-                  enforces it.
+                description: "Accepted: it is valid. Enforced: every selected sidecar has it. Covered: no selected workload has a gap. Honoured: no floor overrides it."
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
@@ -747,6 +843,9 @@ spec:
     - name: Pods
       type: integer
       jsonPath: .status.selectedPods
+    - name: Gaps
+      type: integer
+      jsonPath: .status.coverage.workloadsWithGaps
     - name: Budget
       type: string
       jsonPath: .status.budgetUsed
@@ -817,10 +916,32 @@ spec:
                       required:
                       - key
                       - operator
+                      x-kubernetes-validations:
+                      - rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                        message: In and NotIn need values, and the other operators take none
                       x-kubernetes-preserve-unknown-fields: true
                     description: Requirements that a pod must all meet.
                     maxItems: 64
                 description: "The namespaces that this policy governs. Omitted: all."
+                x-kubernetes-preserve-unknown-fields: true
+              requireInjection:
+                type: boolean
+                description: >-
+                  Gives every new pod of those namespaces a sidecar, whatever its labels, and
+                  refuses one that could evade it.
+              plainRelay:
+                type: object
+                properties:
+                  reason:
+                    type: string
+                    description: Why, for the audit log and the report.
+                    minLength: 1
+                    maxLength: 500
+                required:
+                - reason
+                description: "The emergency switch: the selected pods' sidecars only relay. They trace nothing and enforce no budget."
                 x-kubernetes-preserve-unknown-fields: true
               minimum:
                 type: object
@@ -913,6 +1034,11 @@ spec:
                       required:
                       - key
                       - operator
+                      x-kubernetes-validations:
+                      - rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                        message: In and NotIn need values, and the other operators take none
                       x-kubernetes-preserve-unknown-fields: true
                     description: Requirements that a pod must all meet.
                     maxItems: 64
@@ -978,6 +1104,11 @@ spec:
                           items:
                             type: string
                           maxItems: 256
+                      x-kubernetes-validations:
+                      - rule: >-
+                          has(self.hosts) || has(self.methods) || has(self.paths) || has(self.headers) ||
+                          has(self.models) || has(self.tools)
+                        message: give hosts, methods, paths, headers, models or tools
                       x-kubernetes-preserve-unknown-fields: true
                     risk:
                       description: "High keeps the text of every turn that touches this route. Default: Normal."
@@ -1070,6 +1201,9 @@ spec:
                   Named kinds of call and how each is treated. The first route that matches a
                   call wins.
                 maxItems: 256
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: two routes have one name
               highRisk:
                 type: array
                 items:
@@ -1168,14 +1302,23 @@ spec:
                     type: string
                     maxLength: 32
                     description: "The lifetime of the original text, sealed. It is read only with a second person's approval. Default: not kept."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   redacted:
                     type: string
                     maxLength: 32
                     description: "The lifetime of redacted text. Default: 30d."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   facts:
                     type: string
                     maxLength: 32
                     description: "The lifetime of facts: tokens, cost, timing and outcome. Default: 400d."
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[0-9.].*[a-zA-Z]$')
+                      message: write a number and a unit, such as 30d
                   candidates:
                     type: string
                     maxLength: 32
@@ -1254,6 +1397,9 @@ spec:
                             Bytes of redacted text sent to the store, such as 10Gi. Beyond it, only sampled
                             turns are shed.
                           x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - rule: "[has(self.usd), has(self.tokens), has(self.calls), has(self.content)].exists_one(given, given)"
+                        message: give one of usd, tokens, calls and content
                       x-kubernetes-preserve-unknown-fields: true
                     window:
                       description: "When the count starts again: by the calendar, or with each turn or conversation."
@@ -1304,11 +1450,17 @@ spec:
                   - name
                   - limit
                   - window
+                  x-kubernetes-validations:
+                  - rule: "!has(self.timeZone) || !(self.window in ['Turn', 'Conversation'])"
+                    message: a turn or a conversation has no time zone
                   x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   Limits on dollars, tokens, calls or stored text. A call must fit every budget
                   that covers it.
                 maxItems: 32
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: two budgets have one name
               rateLimits:
                 type: array
                 items:
@@ -1345,6 +1497,9 @@ spec:
                         - Model
                         - User
                       maxItems: 2
+                      x-kubernetes-validations:
+                      - rule: self.all(per, per in ['User', 'Model'])
+                        message: a rate is split only per User or Model
                   required:
                   - name
                   - calls
@@ -1491,6 +1646,11 @@ spec:
                 type: boolean
                 description: "Whether an OpenAI or Azure chat stream that does not ask for its token usage is made to. The extra chunk never reaches the agent. If false, such a stream's cost is an estimate. Default: true."
             description: A floor for the agent pods of many namespaces. No TracePolicy can loosen it.
+            x-kubernetes-validations:
+            - rule: "!has(self.requireInjection) || !self.requireInjection || !has(self.selector)"
+              message: requireInjection goes by namespaceSelector, not selector
+            - rule: "!has(self.minimum) || !has(self.maximum) || !has(self.minimum.samplingPercent) || !has(self.maximum.samplingPercent) || self.minimum.samplingPercent <= self.maximum.samplingPercent"
+              message: minimum.samplingPercent is above the maximum
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -1542,6 +1702,68 @@ spec:
                       description: When the window ends.
                       type: string
                 description: Each budget's current window.
+              coverage:
+                type: object
+                properties:
+                  workloads:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: >-
+                      How many running workloads the policy selects, with a sidecar or meant to have
+                      one.
+                  workloadsWithGaps:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: How many of them are not wholly governed.
+                  gaps:
+                    type: array
+                    items:
+                      description: Some pods of a workload that are not wholly governed.
+                      type: object
+                      properties:
+                        workload:
+                          description: As NAMESPACE/NAME.
+                          type: string
+                        state:
+                          description: Such as missing_sidecar, stale, bypassed or failing_tls.
+                          type: string
+                        message:
+                          description: The cause and the fix.
+                          type: string
+                    description: The gravest gaps.
+                  unroutedHosts:
+                    type: array
+                    items:
+                      type: string
+                    description: Hosts that the pods have reached over TLS and that no route names.
+                  matchedRoutes:
+                    type: array
+                    items:
+                      type: string
+                    description: The routes that some call has matched.
+                  unmatchedRoutes:
+                    type: array
+                    items:
+                      type: string
+                    description: The routes that no call has ever matched.
+                  turnsWithoutUserPercent:
+                    type: integer
+                    format: uint32
+                    minimum: 0
+                    description: >-
+                      The share of the pods' turns that named no user, rounded up to ten. No erasure
+                      of a user reaches those.
+                  dropped:
+                    type: array
+                    items:
+                      type: string
+                    description: What the pods' sidecars have had to drop, and why.
+                description: How the selected workloads stand.
+              lastGood:
+                type: string
+                description: "While the policy is not accepted: as JSON, the version and the schemas that stay in force."
               conditions:
                 type: array
                 items:
@@ -1549,7 +1771,7 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Accepted or Enforced.
+                      description: Accepted, Enforced, Covered or Honoured.
                       type: string
                     status:
                       description: True or False.
@@ -1575,9 +1797,7 @@ spec:
                   - message
                   - observedGeneration
                   - lastTransitionTime
-                description: >-
-                  Accepted says whether the policy is valid; Enforced, whether every selected pod
-                  enforces it.
+                description: "Accepted: it is valid. Enforced: every selected sidecar has it. Covered: no selected workload has a gap. Honoured: no floor overrides it."
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
@@ -1594,6 +1814,9 @@ spec:
     - name: Pods
       type: integer
       jsonPath: .status.selectedPods
+    - name: Gaps
+      type: integer
+      jsonPath: .status.coverage.workloadsWithGaps
     - name: Budget
       type: string
       jsonPath: .status.budgetUsed

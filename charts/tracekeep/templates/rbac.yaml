@@ -16,11 +16,13 @@ rules:
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   # To check sidecars' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  # To set the CA of its own webhooks.
+  - {apiGroups: [wgpolicyk8s.io], resources: [policyreports], verbs: [create, list]}
+  - {apiGroups: [wgpolicyk8s.io], resources: [policyreports], resourceNames: [tracekeep], verbs: [patch, delete]}
+  # To set the CA of its own webhooks, and the namespaces for which a floor requires them.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [tracekeep-operator]
-    verbs: [list, watch, patch]
+    resourceNames: [tracekeep-operator, tracekeep-required]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -28,8 +30,11 @@ metadata: {{- include "tracekeep.metadata" $part | nindent 2 }}
 rules:
   # RBAC cannot limit `create` by name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [tracekeep-operator, tracekeep-store], verbs: [get]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [tracekeep-store], verbs: [update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tracekeep-operator, tracekeep-store], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tracekeep-operator], verbs: [get, patch, update]}
+  # To see that it is being uninstalled.
+  - {apiGroups: [""], resources: [services], resourceNames: [tracekeep-operator], verbs: [list, watch]}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

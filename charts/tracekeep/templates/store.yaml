@@ -1,4 +1,4 @@
-{{- if .Values.store.enabled }}
+{{- if include "tracekeep.hasStore" . }}
 {{- $part := list . "store" -}}
 {{- $store := .Values.store -}}
 {{- $persistence := $store.persistence -}}
@@ -18,7 +18,7 @@ spec:
     metadata:
       labels: {{- include "tracekeep.labels" $part | nindent 8 }}
     spec:
-      {{- include "tracekeep.podSecurity" . | nindent 6 }}
+      {{- include "tracekeep.pod" $part | nindent 6 }}
       automountServiceAccountToken: false
       {{- with $store.serviceAccountName }}
       serviceAccountName: {{ quote . }}
@@ -69,4 +69,17 @@ spec:
   {{- end }}
 ---
 {{ include "tracekeep.service" $part }}
+{{- with $store.expose.type }}
+{{- if not $store.expose.names }}{{ fail "store.expose needs names, or the store's certificate would fit no address" }}{{ end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tracekeep.metadata" (list $ "store-exposed") | nindent 2 }}
+  annotations: {{ toJson $store.expose.annotations }}
+spec:
+  type: {{ . }}
+  selector: {{- include "tracekeep.selector" "store" | nindent 4 }}
+  ports: [{name: https, port: 443, targetPort: https}]
+{{- end }}
 {{- end }}

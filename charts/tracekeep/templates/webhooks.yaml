@@ -1,7 +1,8 @@
 {{- define "tracekeep.webhook" -}}
 admissionReviewVersions: [v1]
-sideEffects: None
-failurePolicy: Fail
+sideEffects: NoneOnDryRun
+# A deletion only has its author noted, and need not wait for the operator.
+failurePolicy: {{ ternary "Ignore" "Fail" (eq (last .) "/deletions") }}
 # The operator fills in caBundle.
 clientConfig:
   service: {name: tracekeep-operator, namespace: {{ (first .).Release.Namespace }}, path: {{ last . }}}
@@ -12,13 +13,15 @@ metadata:
   name: tracekeep-operator
   labels: {{- include "tracekeep.labels" (list . "operator") | nindent 4 }}
 webhooks:
-  - name: policies.tracekeep.dev
-    {{- include "tracekeep.webhook" (list . "/policies") | nindent 4 }}
+  {{- range $name, $operations := dict "policies" "CREATE, UPDATE" "deletions" "DELETE" }}
+  - name: {{ $name }}.tracekeep.dev
+    {{- include "tracekeep.webhook" (list $ (print "/" $name)) | nindent 4 }}
     rules:
       - apiGroups: [tracekeep.dev]
         apiVersions: [v1alpha1]
         resources: [tracepolicies, clustertracepolicies, pricelists, redactionschemas]
-        operations: [CREATE, UPDATE]
+        operations: [{{ $operations }}]
+  {{- end }}
   {{- /* The API server calls only for pods that opted in, so only those wait on the operator. */}}
   {{- range $scope := list "namespace" "pod" }}
   {{- $byNamespace := eq $scope "namespace" }}
@@ -38,3 +41,10 @@ webhooks:
           operator: {{ ternary "NotIn" "In" $byNamespace }}
           values: [{{ ternary "disabled" "enabled" $byNamespace }}]
   {{- end }}
+---
+# The operator adds a webhook for each ClusterTracePolicy that has requireInjection.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: tracekeep-required
+  labels: {{- include "tracekeep.labels" (list . "operator") | nindent 4 }}

@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use serde_json::json;
-use tracekeep_policy::Period;
-use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page};
+use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page, Tampering};
 use tracekeep_protocol::credential::Verifier;
 use tracekeep_service::files::{self, Readers};
 
@@ -27,9 +25,8 @@ async fn each_entry(store: &Store, since: i64, mut take: impl FnMut(Entry) -> Re
     }
 }
 
-pub(super) async fn list(store: &Store, since: Period, output: Output) -> Result<()> {
+pub(super) async fn list(store: &Store, since: i64, output: Output) -> Result<()> {
     let mut entries = Vec::new();
-    let since = Timestamp::now().as_second().saturating_sub_unsigned(since.0.as_secs());
     each_entry(store, since, |entry| {
         entries.push(entry);
         Ok(())
@@ -41,7 +38,30 @@ pub(super) async fn list(store: &Store, since: Period, output: Output) -> Result
     output.print(&entries, || listing("entries", header, entries.iter().cloned().map(row)))
 }
 
+#[derive(serde::Serialize)]
+pub(super) struct Checked {
+    entries: i64,
+    checkpoints: u64,
+    public_key: String,
+}
+
+impl std::fmt::Display for Checked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self { entries, public_key, .. }, checkpoints) = (self, counted(self.checkpoints, "checkpoint"));
+        write!(f, "The log is whole up to entry {entries}, by {checkpoints} under the key {public_key}.")
+    }
+}
+
+pub(super) fn is_tampering(error: &anyhow::Error) -> bool {
+    error.is::<Tampering>()
+}
+
 pub(super) async fn verify(store: &Store, witness: Option<&Path>, output: Output) -> Result<()> {
+    let checked = check(store, witness).await?;
+    output.print(&checked, || format!("{checked}\n"))
+}
+
+pub(super) async fn check(store: &Store, witness: Option<&Path>) -> Result<Checked> {
     let Checkpoints { mut public_key, mut checkpoints } = store.get(CHECKPOINTS_PATH, &()).await?;
     let signed = checkpoints.len() as u64;
     if let Some(json) = witness.map(files::read_if_present).transpose()?.flatten() {
@@ -58,10 +78,5 @@ pub(super) async fn verify(store: &Store, witness: Option<&Path>, output: Output
         let seen = Checkpoints { public_key: public_key.clone(), checkpoints: newest.into_iter().collect() };
         files::write(&std::path::absolute(path)?, json!(seen).to_string(), Readers::Everyone)?;
     }
-    output.print(&json!({"entries": entries, "checkpoints": signed, "public_key": public_key}), || {
-        format!(
-            "The log is whole up to entry {entries}, by {} under the key {public_key}.\n",
-            counted(signed, "checkpoint")
-        )
-    })
+    Ok(Checked { entries, checkpoints: signed, public_key })
 }

@@ -111,6 +111,7 @@ pub const KEEP_REASON: &str = "tracekeep.keep.reason";
 /// Followed by a detector's or a rule's name.
 pub const FINDINGS: &str = "tracekeep.findings.";
 pub const ROUTE: &str = "tracekeep.route";
+pub const HIGH_RISK: &str = "tracekeep.high_risk";
 pub const POLICY_HASH: &str = "tracekeep.policy.hash";
 pub const CONVERSATION_ID: &str = "tracekeep.conversation.id";
 pub const TURN_INDEX: &str = "tracekeep.turn.index";

@@ -1,5 +1,6 @@
 //! Merges the policies that select a pod into the one that governs it. Order never matters.
 
+mod explain;
 mod treatment;
 
 use std::cmp::Reverse;
@@ -10,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::Redactor;
 
+pub use self::explain::{Overridden, Setting};
 pub use self::treatment::Treatment;
 use crate::keep::is_sampled;
 use crate::spec::Sampling;
@@ -62,6 +64,7 @@ impl EffectivePolicy {
         price_lists.sort_by(|a, b| a.name.cmp(&b.name));
         schemas.retain(|schema| policies.iter().flat_map(Policy::schema_names).any(|name| name == schema.name));
         schemas.sort_by(|a, b| a.name.cmp(&b.name));
+        schemas.dedup_by(|a, b| a.name == b.name);
         let rules: Vec<_> = policies.iter().map(|policy| (&policy.name, &policy.spec, &policy.floor)).collect();
         let redactions: Vec<_> = schemas.iter().map(|schema| (&schema.name, &schema.spec)).collect();
         let digest = blake3::hash(&serde_json::to_vec(&(rules, redactions)).expect("a spec has only string keys"));
@@ -99,6 +102,11 @@ impl EffectivePolicy {
     /// Whether some route's text is never kept.
     pub fn withholds_any(&self) -> bool {
         self.own_routes().any(|route| route.content == Some(Content::Never))
+    }
+
+    /// All that its hash stands for.
+    pub fn without_prices(&self) -> Self {
+        Self { price_lists: Vec::new(), ..self.clone() }
     }
 
     pub fn policies(&self) -> &[Policy] {
@@ -220,6 +228,15 @@ impl EffectivePolicy {
         let has_floor = self.floors().next().is_some();
         let deciding = self.policies.iter().filter(|policy| policy.is_cluster_wide() || !has_floor);
         deciding.flat_map(|policy| &policy.spec.fact_attributes).any(|glob| glob.matches(key))
+    }
+
+    /// Why the sidecar is to relay and do nothing else, if it is.
+    pub fn plain_relay(&self) -> Option<&str> {
+        self.floors().find_map(|floor| Some(&*floor.plain_relay.as_ref()?.reason))
+    }
+
+    pub fn requires_injection(&self) -> bool {
+        self.policies.iter().any(Policy::requires_injection)
     }
 
     pub fn scans_every_call(&self) -> bool {

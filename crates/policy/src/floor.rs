@@ -16,12 +16,25 @@ pub struct Floor {
     /// The namespaces that this policy governs. Omitted: all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
+    /// Gives every new pod of those namespaces a sidecar, whatever its labels, and refuses one that could evade it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_injection: Option<bool>,
+    /// The emergency switch: the selected pods' sidecars only relay. They trace nothing and enforce no budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plain_relay: Option<PlainRelay>,
     /// The least that any policy can set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub minimum: Option<Bounds>,
     /// The most that any policy can set. Where floors disagree, a maximum beats a minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maximum: Option<Bounds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlainRelay {
+    /// Why, for the audit log and the report.
+    #[schemars(length(min = 1, max = 500))]
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

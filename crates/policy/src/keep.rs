@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::glob::NameGlob;
 use crate::spec::Sampling;
 
-const DEFAULT_SLOWER_THAN: Duration = Duration::from_secs(120);
-const DEFAULT_COSTLIER_THAN_USD: f64 = 1.0;
-const DEFAULT_REPEATED_TOOL_CALLS: u32 = 3;
-const DEFAULT_SCORE_BELOW: f64 = 0.5;
+pub(crate) const DEFAULT_SLOWER_THAN: Duration = Duration::from_secs(120);
+pub(crate) const DEFAULT_COSTLIER_THAN_USD: f64 = 1.0;
+pub(crate) const DEFAULT_REPEATED_TOOL_CALLS: u32 = 3;
+pub(crate) const DEFAULT_SCORE_BELOW: f64 = 0.5;
 static DEFAULT_HAND_OVER_TOOLS: LazyLock<NameGlob> = LazyLock::new(|| {
     let names = "{*escalat*,*{to,ask,request,call,contact}{human,[_-]human,[_-]a[_-]human}*,*human*hand{off,over}*,*live{agent,[_-]agent}*}";
     names.to_owned().try_into().expect("it is a glob")

@@ -7,6 +7,7 @@ mod duration;
 mod effective;
 mod floor;
 mod glob;
+mod intake;
 mod keep;
 mod manifest;
 mod policy;
@@ -24,12 +25,14 @@ mod status;
 pub use budget::{Action, Budget, Interval, Per, RateLimit, Unit, WhenUnavailable, Window};
 pub use context::{Field, Location};
 pub use duration::Period;
-pub use effective::{EffectivePolicy, Treatment};
-pub use floor::Floor;
+pub use effective::{EffectivePolicy, Overridden, Setting, Treatment};
+pub use floor::{Floor, PlainRelay};
+pub use intake::{INJECT_LABEL, Intake, PodLabels};
 pub use keep::{KeepReason, Signs};
 pub use manifest::{
     API_VERSION, CLUSTER_KIND, ClusterWide, GROUP, KIND, MAX_FILE_BYTES, Manifest, PRICE_LIST_KIND, SCHEMA_KIND,
-    VERSION, check_manifest, check_policy, cluster_policy_schema, missing_schemas, read_manifests, schema_of,
+    VERSION, check_manifest, check_policy, cluster_policy_schema, missing_schemas, read_documents, read_manifests,
+    schema_of,
 };
 pub use policy::Policy;
 pub use prices::{PriceList, PriceListSpec, TokenPrices};
@@ -39,4 +42,4 @@ pub use retention::Lifetimes;
 pub use route::{Call, Content, Risk, Route};
 pub use selector::{Labels, Selector};
 pub use spec::TracePolicySpec;
-pub use status::{BudgetStatus, Condition, TracePolicyStatus};
+pub use status::{BudgetStatus, Condition, Coverage, Gap, LastGood, TracePolicyStatus};

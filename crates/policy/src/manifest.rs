@@ -126,14 +126,24 @@ static PRICE_LIST_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&sc
 static REDACTION_SCHEMA: LazyLock<Value> =
     LazyLock::new(|| manifest_schema(&schema_of::<RedactionSchemaSpec>(), &["spec"]));
 
-/// Our manifests in a YAML or JSON file. Other kinds are passed over.
-pub fn read_manifests(text: &str) -> Result<Vec<Manifest>, Problems> {
+/// Every document of a YAML or JSON file, with lists taken apart, and whether it is meant to be one of ours.
+pub fn read_documents(text: &str) -> Result<Vec<(Value, bool)>, Problems> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::at("", format!("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)).into());
     }
     let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| not_yaml(&error))?;
+    let classed = |document| {
+        let is_ours = !is_foreign(&document);
+        (document, is_ours)
+    };
+    Ok(documents.into_iter().flat_map(unlist).map(classed).collect())
+}
+
+/// Our manifests in a file. Other kinds are passed over.
+pub fn read_manifests(text: &str) -> Result<Vec<Manifest>, Problems> {
     let (mut manifests, mut problems, mut names) = (Vec::new(), Vec::new(), HashSet::new());
-    for (index, mut document) in documents.into_iter().flat_map(unlist).enumerate().filter(|(_, it)| !is_foreign(it)) {
+    for (index, (mut document, _)) in read_documents(text)?.into_iter().enumerate().filter(|(_, (_, is_ours))| *is_ours)
+    {
         match check_manifest(&mut document) {
             Ok(manifest) if names.insert((manifest.title(), manifest.namespace().to_owned())) => {
                 manifests.push(manifest)
@@ -194,7 +204,12 @@ pub fn check_policy(document: &mut Value) -> Result<Policy, Problems> {
     let ClusterWide { name, uid, generation, spec } =
         check(document, CLUSTER_KIND, &CLUSTER_POLICY_SCHEMA, |spec| policy_faults(spec, true))?;
     let floor = check(document, CLUSTER_KIND, &CLUSTER_POLICY_SCHEMA, Floor::faults)?.spec;
-    Ok(Policy { name, namespace: String::new(), uid, generation, spec, floor: Some(floor) })
+    let policy = Policy { name, namespace: String::new(), uid, generation, spec, floor: Some(floor) };
+    if policy.requires_injection() && policy.spec.selector.is_some() {
+        let fix = "a pod chooses its own labels, so requireInjection cannot go by them; use namespaceSelector";
+        return Err(Problem { manifest: policy.title(), ..Problem::at("spec.selector", fix) }.into());
+    }
+    Ok(policy)
 }
 
 fn check_schema(document: &mut Value) -> Result<RedactionSchema, Problems> {

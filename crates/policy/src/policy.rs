@@ -6,7 +6,9 @@ use crate::manifest::title;
 use crate::problem::suggest;
 use crate::retention::{Retention, Tier};
 use crate::spec::Redaction;
-use crate::{BUILT_IN_SCHEMAS, CLUSTER_KIND, Call, Floor, KIND, Labels, Problem, Route, Selector, TracePolicySpec};
+use crate::{
+    BUILT_IN_SCHEMAS, CLUSTER_KIND, Call, Floor, KIND, Labels, PlainRelay, Problem, Route, Selector, TracePolicySpec,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -28,6 +30,13 @@ impl Policy {
         let redaction = Some(Redaction { schemas: schemas.map(Into::into).collect(), scan_every_call: None });
         let spec = TracePolicySpec { redaction, ..TracePolicySpec::default() };
         Self { name: String::new(), namespace: String::new(), uid: String::new(), generation: 1, spec, floor: None }
+    }
+
+    /// The floor that an operator gives every pod as it is uninstalled.
+    pub fn farewell() -> Self {
+        let plain_relay = Some(PlainRelay { reason: "Tracekeep has been uninstalled".into() });
+        let (name, floor) = ("uninstalled".to_owned(), Some(Floor { plain_relay, ..Floor::default() }));
+        Self { uid: name.clone(), name, floor, ..Self::redacting(std::iter::empty()) }
     }
 
     pub fn is_cluster_wide(&self) -> bool {
@@ -96,7 +105,7 @@ impl Policy {
         [self.is_cluster_wide(), selects_all(self.spec.selector.as_ref()), selects_all(self.namespace_selector())]
     }
 
-    fn namespace_selector(&self) -> Option<&Selector> {
+    pub fn namespace_selector(&self) -> Option<&Selector> {
         self.floor.as_ref()?.namespace_selector.as_ref()
     }
 }

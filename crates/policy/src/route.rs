@@ -123,6 +123,26 @@ impl Match {
             })
     }
 
+    /// Hands `judge` a call of this route: the first pattern of each list, taken as it is written.
+    pub(crate) fn with_example<T>(&self, judge: impl FnOnce(&Call<'_>) -> T) -> T {
+        fn first<G: Clone + Into<String>>(globs: &[G]) -> Option<String> {
+            globs.first().cloned().map(Into::into)
+        }
+        let (host, path, model, tool) =
+            (first(&self.hosts), first(&self.paths), first(&self.models), first(&self.tools));
+        let header = |(HeaderName(name), glob): (&HeaderName, &NameGlob)| {
+            Some((name.parse::<http::HeaderName>().ok()?, String::from(glob.clone()).parse().ok()?))
+        };
+        judge(&Call {
+            server: host.as_deref().map(|host| (host, 443)),
+            method: self.methods.first().map(|Method(name)| &**name),
+            path: path.as_deref(),
+            headers: Some(&self.headers.iter().filter_map(header).collect()),
+            model: model.as_deref(),
+            tool: tool.as_deref(),
+        })
+    }
+
     pub(crate) fn names_host(&self, host: &str, port: u16) -> bool {
         self.hosts.iter().any(|glob| glob.matches(host, port))
     }

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{Policy, RedactionSchema};
+
 /// How far the policy is in force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,9 +19,61 @@ pub struct TracePolicyStatus {
     pub budget_used: Option<String>,
     /// Each budget's current window.
     pub budgets: Vec<BudgetStatus>,
-    /// Accepted says whether the policy is valid; Enforced, whether every selected pod enforces it.
+    /// How the selected workloads stand.
+    pub coverage: Coverage,
+    /// While the policy is not accepted: as JSON, the version and the schemas that stay in force.
+    pub last_good: Option<String>,
+    /// Accepted: it is valid. Enforced: every selected sidecar has it. Covered: no selected workload has a gap.
+    /// Honoured: no floor overrides it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// Each list is cut short, and has no counters, so that the status changes seldom however many pods there are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Coverage {
+    /// How many running workloads the policy selects, with a sidecar or meant to have one.
+    pub workloads: u32,
+    /// How many of them are not wholly governed.
+    pub workloads_with_gaps: u32,
+    /// The gravest gaps.
+    pub gaps: Vec<Gap>,
+    /// Hosts that the pods have reached over TLS and that no route names.
+    pub unrouted_hosts: Vec<String>,
+    /// The routes that some call has matched.
+    pub matched_routes: Vec<String>,
+    /// The routes that no call has ever matched.
+    pub unmatched_routes: Vec<String>,
+    /// The share of the pods' turns that named no user, rounded up to ten. No erasure of a user reaches those.
+    pub turns_without_user_percent: u32,
+    /// What the pods' sidecars have had to drop, and why.
+    pub dropped: Vec<String>,
+}
+
+/// Some pods of a workload that are not wholly governed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Gap {
+    /// As NAMESPACE/NAME.
+    pub workload: String,
+    /// Such as missing_sidecar, stale, bypassed or failing_tls.
+    pub state: String,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+/// What stays in force when a policy turns invalid or loses a schema. Dropping it would lift its restrictions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastGood {
+    pub policy: Policy,
+    pub schemas: Vec<RedactionSchema>,
+}
+
+impl TracePolicyStatus {
+    pub fn last_good(&self) -> Option<LastGood> {
+        serde_json::from_str(self.last_good.as_ref()?).ok()
+    }
 }
 
 /// Spend against limit. Of a budget that is split, the part that has spent most.
@@ -48,7 +102,7 @@ pub struct BudgetStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Accepted or Enforced.
+    /// Accepted, Enforced, Covered or Honoured.
     #[serde(rename = "type")]
     pub kind: String,
     /// True or False.

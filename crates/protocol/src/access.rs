@@ -17,12 +17,16 @@ pub enum Role {
     Admin,
     /// For a sidecar outside Kubernetes.
     Ingest,
+    /// For the operator of another cluster. It opens nothing itself, but is the key that signs that cluster's credentials.
+    Cluster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
     ReadFacts,
     ReadText,
+    /// The policy that a hash names, whose schemas may list sensitive words.
+    ReadRules,
     GiveFeedback,
     RequestReveal,
     ApproveReveal,
@@ -71,8 +75,8 @@ pub struct TokenInfo {
 }
 
 impl Role {
-    pub const ALL: [Self; 6] =
-        [Self::Analyst, Self::Engineer, Self::Investigator, Self::Auditor, Self::Admin, Self::Ingest];
+    pub const ALL: [Self; 7] =
+        [Self::Analyst, Self::Engineer, Self::Investigator, Self::Auditor, Self::Admin, Self::Ingest, Self::Cluster];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -82,20 +86,22 @@ impl Role {
             Self::Auditor => "auditor",
             Self::Admin => "admin",
             Self::Ingest => "ingest",
+            Self::Cluster => "cluster",
         }
     }
 
     pub fn may(self, permission: Permission) -> bool {
-        use Permission::{ApproveReveal, Audit, GiveFeedback, Ingest, ReadFacts, ReadText, RequestReveal};
+        use Permission::{ApproveReveal, Audit, GiveFeedback, Ingest, ReadFacts, ReadRules, ReadText, RequestReveal};
         match self {
             Self::Analyst => permission == ReadFacts,
-            Self::Engineer => matches!(permission, ReadFacts | ReadText | GiveFeedback),
+            Self::Engineer => matches!(permission, ReadFacts | ReadText | ReadRules | GiveFeedback),
             Self::Investigator => {
-                matches!(permission, ReadFacts | ReadText | GiveFeedback | RequestReveal | ApproveReveal)
+                matches!(permission, ReadFacts | ReadText | ReadRules | GiveFeedback | RequestReveal | ApproveReveal)
             }
-            Self::Auditor => matches!(permission, ReadFacts | ApproveReveal | Audit),
+            Self::Auditor => matches!(permission, ReadFacts | ReadRules | ApproveReveal | Audit),
             Self::Admin => permission != Ingest,
             Self::Ingest => matches!(permission, Ingest | GiveFeedback),
+            Self::Cluster => false,
         }
     }
 }
@@ -106,6 +112,7 @@ impl Permission {
         match self {
             Self::ReadFacts => "read the store",
             Self::ReadText => "read text",
+            Self::ReadRules => "read policies",
             Self::GiveFeedback => "give feedback",
             Self::RequestReveal => "reveal raw text",
             Self::ApproveReveal => "see or approve reveals",

@@ -1,26 +1,36 @@
 //! The stream between a sidecar and the operator: one HTTP/2 request, with lines of JSON both ways.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use tracekeep_policy::EffectivePolicy;
+
+use crate::coverage::Observation;
 
 pub const PATH: &str = "/v1/control";
 /// The audience of the pod-bound token with which a sidecar opens the stream.
 pub const AUDIENCE: &str = "tracekeep.dev";
 pub const MAX_LINE_BYTES: usize = 16 << 20;
+/// A sidecar that has nothing new to say still speaks this often.
+pub const HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// Operator to sidecar: at once, at every change, and before the credential runs out.
+/// Operator to sidecar: at once, and at every change of the policy or the keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Update {
+pub struct Update<Policy = EffectivePolicy> {
     /// Rises along one stream.
     pub serial: u64,
-    pub policy: EffectivePolicy,
+    pub policy: Policy,
     pub store: Option<StoreAccess>,
+    /// The CAs, as PEM, by which to know the operator from now on.
+    pub operator_ca: String,
 }
 
-/// Sidecar to operator, once it enforces an update.
+/// Sidecar to operator: once it enforces an update, when it sees something new, and as a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
     pub serial: u64,
+    /// Since the sidecar started.
+    pub observations: Vec<Observation>,
 }
 
 /// All that a client needs to reach a store.

@@ -32,6 +32,8 @@ struct Claims {
     #[serde(flatten)]
     identity: Identity,
     expires_at: u64,
+    /// The public key that it claims to be signed by.
+    signer: String,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,12 +58,18 @@ impl Issuer {
         Ed25519KeyPair::from_seed_unchecked(&key_bytes(secret_key)?).map(Self).map_err(|_| CredentialError::BadKey)
     }
 
+    /// That of a cluster which has joined a store with this token.
+    pub fn for_cluster(token: &str) -> Self {
+        let seed = blake3::derive_key("tracekeep cluster credentials", token.trim().as_bytes());
+        Self::new(&as_token(&seed)).expect("any 32 bytes are a key")
+    }
+
     pub fn public_key(&self) -> String {
         BASE64.encode(self.0.public_key())
     }
 
     pub fn issue(&self, identity: Identity, expires: SystemTime) -> String {
-        let claims = Claims { identity, expires_at: seconds(expires) };
+        let claims = Claims { identity, expires_at: seconds(expires), signer: self.public_key() };
         let claims = BASE64.encode(serde_json::to_vec(&claims).expect("claims have only string keys"));
         format!("{claims}.{}", self.sign(&claims))
     }
@@ -82,16 +90,17 @@ impl Verifier {
     pub fn has_signed(&self, statement: &str, signature: &str) -> bool {
         BASE64.decode(signature).is_ok_and(|signature| self.0.verify(statement.as_bytes(), &signature).is_ok())
     }
+}
 
-    pub fn verify(&self, credential: &str, now: SystemTime) -> Result<Identity, CredentialError> {
-        let signed_claims = || {
-            let (claims, signature) = credential.split_once('.')?;
-            self.has_signed(claims, signature).then_some(())?;
-            serde_json::from_slice::<Claims>(&BASE64.decode(claims).ok()?).ok()
-        };
-        let claims = signed_claims().ok_or(CredentialError::Forged)?;
-        (seconds(now) < claims.expires_at).then_some(claims.identity).ok_or(CredentialError::Expired)
-    }
+/// Whose a credential is, and the public key that has signed it. The caller must know that key.
+pub fn read_credential(credential: &str, now: SystemTime) -> Result<(Identity, String), CredentialError> {
+    let signed_claims = || {
+        let (encoded, signature) = credential.split_once('.')?;
+        let claims = serde_json::from_slice::<Claims>(&BASE64.decode(encoded).ok()?).ok()?;
+        Verifier::new(&claims.signer).ok()?.has_signed(encoded, signature).then_some(claims)
+    };
+    let Claims { identity, expires_at, signer } = signed_claims().ok_or(CredentialError::Forged)?;
+    (seconds(now) < expires_at).then_some((identity, signer)).ok_or(CredentialError::Expired)
 }
 
 /// 256 random bits, as text.
@@ -129,14 +138,13 @@ mod tests {
         };
         let (issuer, stranger) =
             (Issuer::new(&Issuer::generate_key()).unwrap(), Issuer::new(&Issuer::generate_key()).unwrap());
-        let verifier = Verifier::new(&issuer.public_key()).unwrap();
         let (now, later) = (UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(60));
         let (own, other) = (issuer.issue(identity("shop"), later), issuer.issue(identity("bank"), later));
         let spliced = format!("{}.{}", other.split_once('.').unwrap().0, own.split_once('.').unwrap().1);
 
-        assert_eq!(verifier.verify(&own, now), Ok(identity("shop")));
-        assert_eq!(verifier.verify(&own, later), Err(CredentialError::Expired));
-        assert_eq!(verifier.verify(&spliced, now), Err(CredentialError::Forged));
-        assert_eq!(verifier.verify(&stranger.issue(identity("shop"), later), now), Err(CredentialError::Forged));
+        assert_eq!(read_credential(&own, now), Ok((identity("shop"), issuer.public_key())));
+        assert_eq!(read_credential(&own, later), Err(CredentialError::Expired));
+        assert_eq!(read_credential(&spliced, now), Err(CredentialError::Forged));
+        assert_eq!(read_credential(&stranger.issue(identity("shop"), later), now).unwrap().1, stranger.public_key());
     }
 }

@@ -8,6 +8,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
+use crate::coverage::Observed;
 use crate::feedback;
 use crate::seal::SealKey;
 
@@ -69,6 +70,11 @@ pub struct Batch {
     pub verdicts: Vec<Verdict>,
     #[prost(message, repeated, tag = "8")]
     pub feedback: Vec<feedback::Record>,
+    #[prost(message, repeated, tag = "9")]
+    pub observed: Vec<Observed>,
+    /// Effective policies as JSON, each once in a run, so that a span's hash leads to its rules.
+    #[prost(string, repeated, tag = "10")]
+    pub rules: Vec<String>,
 }
 
 /// Numbers a batch as it is spooled, so that a lost one shows as a gap.

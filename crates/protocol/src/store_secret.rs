@@ -7,5 +7,5 @@ pub const CA: &str = "ca.crt";
 pub const MASTER_KEY: &str = "master.key";
 /// With which Prometheus reads the store's metrics.
 pub const METRICS_TOKEN: &str = "metrics.token";
-/// The public key that verifies sidecars' credentials.
-pub const CREDENTIAL_KEY: &str = "credential.pub";
+/// The public keys that may sign this cluster's credentials, one a line.
+pub const CREDENTIAL_KEYS: &str = "credential.pub";

@@ -15,7 +15,6 @@ use rcgen::{
 use crate::files;
 
 const DAY: Duration = Duration::from_secs(86_400);
-/// Also that of the certificates of our own services, which only our own clients check.
 pub const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
 const END_OF_CERTIFICATE: &str = "-----END CERTIFICATE-----\n";
 

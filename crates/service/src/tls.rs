@@ -1,10 +1,12 @@
 //! TLS settings for servers and clients.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier, WantsVersions};
 
 use crate::pki::Certified;
@@ -72,12 +74,40 @@ pub fn private_client(ca: &str) -> Result<reqwest::ClientBuilder, TlsError> {
 
 /// Offers HTTP/2 and HTTP/1.1.
 pub fn server_config(certified: &Certified) -> Result<Arc<ServerConfig>, TlsError> {
-    let key = PrivateKeyDer::from_pem_slice(certified.key.as_bytes())?;
-    let mut config = defaults(ServerConfig::builder_with_provider)
-        .with_no_client_auth()
-        .with_single_cert(certificates(&certified.certificate)?, key)?;
-    config.alpn_protocols = vec![H2.into(), HTTP1.into()];
-    Ok(config.into())
+    Ok(Renewable::new(certified)?.server_config())
+}
+
+/// A server's certificate, which can be replaced while it serves.
+#[derive(Debug)]
+pub struct Renewable(RwLock<Arc<CertifiedKey>>);
+
+impl Renewable {
+    pub fn new(certified: &Certified) -> Result<Arc<Self>, TlsError> {
+        Ok(Self(RwLock::new(signing_key(certified)?)).into())
+    }
+
+    pub fn renew(&self, certified: &Certified) -> Result<(), TlsError> {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = signing_key(certified)?;
+        Ok(())
+    }
+
+    pub fn server_config(self: Arc<Self>) -> Arc<ServerConfig> {
+        let mut config = defaults(ServerConfig::builder_with_provider).with_no_client_auth().with_cert_resolver(self);
+        config.alpn_protocols = vec![H2.into(), HTTP1.into()];
+        config.into()
+    }
+}
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+    }
+}
+
+fn signing_key(certified: &Certified) -> Result<Arc<CertifiedKey>, TlsError> {
+    let (key, provider) =
+        (PrivateKeyDer::from_pem_slice(certified.key.as_bytes())?, rustls::crypto::aws_lc_rs::default_provider());
+    Ok(CertifiedKey::from_der(certificates(&certified.certificate)?, key, &provider)?.into())
 }
 
 fn defaults<S: ConfigSide>(

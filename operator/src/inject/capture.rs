@@ -8,7 +8,7 @@ use super::{CONTAINER_LISTS, Refusal, is_named, items};
 
 /// On a pod or its namespace, to choose the mode.
 pub(super) const ANNOTATION: &str = "tracekeep.dev/capture";
-/// On a pod, to keep the redirect off some ports.
+/// On a pod or its namespace, to keep the redirect off some ports.
 pub(super) const SKIP_PORTS: &str = "tracekeep.dev/skip-ports";
 pub(super) const MESH_CONTAINERS: [&str; 6] =
     ["istio-init", "istio-validation", "istio-proxy", "linkerd-init", "linkerd-network-validator", "linkerd-proxy"];
@@ -49,8 +49,9 @@ impl Capture {
     }
 }
 
-pub(super) fn skipped_ports(pod: &Value) -> Result<Vec<u16>, Refusal> {
-    let written = pod["metadata"]["annotations"][SKIP_PORTS].as_str().unwrap_or_default();
+pub(super) fn skipped_ports(pod: &Value, namespace: &ObjectMeta) -> Result<Vec<u16>, Refusal> {
+    let shared = namespace.annotations.as_ref().and_then(|all| all.get(SKIP_PORTS)).map(String::as_str);
+    let written = pod["metadata"]["annotations"][SKIP_PORTS].as_str().or(shared).unwrap_or_default();
     let ports = written.split([',', ';', ' ']).filter(|port| !port.is_empty());
     ports.map(|port| port.parse().map_err(|_| Refusal::UnknownPort(port.to_owned()))).collect()
 }

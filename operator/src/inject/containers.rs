@@ -6,7 +6,7 @@ use tracekeep_protocol::pod::{ADMIN_PORT, PROXY_PORT, SIDECAR_UID, env};
 
 use super::capture::{Capture, skipped_ports};
 use super::environment::{Inherited, VolumeFile};
-use super::{CONTAINER_LISTS, Injection, Refusal, items, put};
+use super::{CONTAINER_LISTS, Injection, Refusal, items, list, put};
 use crate::workload;
 
 pub(super) const SIDECAR: &str = "tracekeep";
@@ -41,14 +41,17 @@ pub(super) fn build(
     policy: &str,
     inherited: &Inherited,
 ) -> Result<Vec<Value>, Refusal> {
-    let skipped = skipped_ports(pod)?.into_iter().map(|port| format!("--skip-ports={port}"));
+    let skipped =
+        skipped_ports(pod, injection.namespace)?.into_iter().map(|port| json!(format!("--skip-ports={port}")));
+    let mut sidecar = sidecar(pod, injection, capture, policy, inherited);
+    list(&mut sidecar["args"]).extend(skipped.clone());
     let redirect = (capture == Capture::Redirect).then(|| {
         let mut redirect = container(REDIRECT, injection, 0);
-        redirect["args"] = ["redirect".to_owned()].into_iter().chain(skipped).collect();
+        redirect["args"] = [json!("redirect")].into_iter().chain(skipped).collect();
         redirect["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN"]);
         redirect
     });
-    Ok(redirect.into_iter().chain([sidecar(pod, injection, capture, policy, inherited)]).collect())
+    Ok(redirect.into_iter().chain([sidecar]).collect())
 }
 
 fn container(name: &str, Injection { settings, .. }: &Injection<'_>, user: u32) -> Value {

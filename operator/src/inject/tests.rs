@@ -1,16 +1,24 @@
 use serde_json::{Value, json};
-use tracekeep_policy::EffectivePolicy;
+use tracekeep_policy::{EffectivePolicy, read_manifests};
 
 use super::*;
 
 const BUNDLE: &str = "/var/run/tracekeep/trust/bundle.pem";
 
-fn injected(mut pod: Value, namespace_labels: &Value) -> Result<(Value, Vec<String>), Refusal> {
+fn injected(pod: Value, namespace_labels: &Value) -> Result<(Value, Vec<String>), Refusal> {
+    injected_under(&EffectivePolicy::default(), pod, namespace_labels)
+}
+
+fn injected_under(
+    policy: &EffectivePolicy,
+    mut pod: Value,
+    namespace_labels: &Value,
+) -> Result<(Value, Vec<String>), Refusal> {
     let settings = json!({"image": "sidecar", "imagePullPolicy": "Never", "resources": {}, "env": []});
     let injection = Injection {
         settings: &serde_json::from_value(settings).unwrap(),
         namespace: &serde_json::from_value(json!({"name": "shop", "labels": namespace_labels})).unwrap(),
-        policy: &EffectivePolicy::default(),
+        policy,
         operator_url: "https://operator",
         operator_ca: "CA",
         cluster: "test",
@@ -126,4 +134,41 @@ fn a_pod_that_cannot_be_governed_is_refused() {
     let mut mistyped = pod(&json!({}));
     mistyped["metadata"]["annotations"] = json!({"tracekeep.dev/capture": "iptables"});
     assert_eq!(refusal(mistyped), Refusal::UnknownCapture("iptables".into()));
+}
+
+fn required(pod: Value) -> Result<Value, Refusal> {
+    let floor = "{apiVersion: tracekeep.dev/v1alpha1, kind: ClusterTracePolicy, metadata: {name: f}, spec: {requireInjection: true}}";
+    injected_under(&read_manifests(floor).unwrap().into_iter().collect(), pod, &json!({})).map(|(pod, _)| pod)
+}
+
+#[test]
+fn under_a_floor_that_requires_it_no_pod_slips_away() {
+    let as_root = |mut spec: Value| {
+        spec["securityContext"] = json!({"runAsUser": 0});
+        pod(&spec)
+    };
+    let mut posing = as_root(json!({"initContainers": [{"name": "istio-init"}]}));
+    posing["metadata"]["labels"] = json!({"istio.io/rev": "1", "tracekeep.dev/injected": "redirect"});
+    let confined = required(posing).unwrap();
+    assert_eq!(init_names(&confined), ["tracekeep-redirect", "tracekeep", "istio-init"]);
+    assert_eq!(
+        confined["spec"]["containers"][0]["securityContext"]["capabilities"]["drop"],
+        json!(["NET_RAW", "SETUID"])
+    );
+    assert_eq!(required(confined.clone()).unwrap(), confined);
+
+    let mut annotated = as_root(json!({}));
+    annotated["metadata"]["annotations"] = json!({"tracekeep.dev/skip-ports": "443"});
+    let powerful = as_root(
+        json!({"containers": [{"name": "agent", "securityContext": {"capabilities": {"add": ["cap_net_admin"]}}}]}),
+    );
+    assert_eq!(required(annotated), Err(Refusal::OwnAnnotation("tracekeep.dev/skip-ports")));
+    assert_eq!(required(powerful), Err(Refusal::TooPowerful("agent".into(), "CAP_NET_ADMIN".into())));
+    assert_eq!(required(pod(&json!({}))), Err(Refusal::UnknownUser("agent".into())));
+
+    let (mut swapped, mut debugged) = (confined.clone(), confined.clone());
+    swapped["spec"]["initContainers"][1]["image"] = "mine".into();
+    debugged["spec"]["ephemeralContainers"] = json!([{"name": "debug", "securityContext": {"runAsUser": 7465}}]);
+    assert_eq!(guard_update(&mut swapped, &confined), Err(Refusal::SidecarImage));
+    assert_eq!(guard_update(&mut debugged, &confined), Err(Refusal::SidecarUser("debug".into())));
 }

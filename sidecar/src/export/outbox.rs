@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -11,7 +11,8 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, ResourceSpans, ScopeSpans};
 use prost::Message as _;
 use tracekeep_genai::{Span, TraceId, attr};
-use tracekeep_policy::{KeepReason, Treatment};
+use tracekeep_policy::{EffectivePolicy, KeepReason, Treatment};
+use tracekeep_protocol::coverage::{Observation, Observed};
 use tracekeep_protocol::feedback;
 use tracekeep_protocol::ingest::{
     Batch, Content, Fact, Message, MessageId, Reference, SealedSpan, Stamp, UsedCandidate, Verdict,
@@ -22,12 +23,12 @@ use tracekeep_redact::Redacted;
 use super::convert;
 use super::spool::{Class, Spool};
 use crate::config::OtlpShape;
-use crate::pipeline::{KeptText, Sink, seconds};
+use crate::pipeline::{KeptText, Sink, micros, seconds};
 
 const STORE_BATCH_BYTES: usize = 4 << 20;
 /// Well under the 4 MiB that gRPC servers accept by default.
 const OTLP_BATCH_BYTES: usize = 1 << 20;
-
+const HEARTBEAT: Duration = Duration::from_secs(300);
 const MAX_OTLP_SPAN_BYTES: usize = (4 << 20) - (16 << 10);
 
 pub(crate) struct Outbox {
@@ -40,6 +41,8 @@ struct StoreFeed {
     run: u64,
     sequence: u64,
     drafts: [StoreDraft; 3],
+    sent_rules: HashSet<String>,
+    last_spooled: SystemTime,
 }
 
 /// Protobuf messages laid end to end merge into one, so a batch is encoded as it grows.
@@ -67,13 +70,29 @@ impl Outbox {
     ) -> Self {
         let attributes = resource.iter().map(|(key, value)| convert::label(key, value)).collect();
         Self {
-            store: store.map(|spool| StoreFeed { spool, run, sequence: 0, drafts: Default::default() }),
+            store: store.map(|spool| StoreFeed {
+                spool,
+                run,
+                sequence: 0,
+                drafts: Default::default(),
+                sent_rules: HashSet::new(),
+                last_spooled: SystemTime::now(),
+            }),
             otlp: OtlpFeed {
                 spools: otlp,
                 resource: Resource { attributes, ..Resource::default() },
                 shape,
                 drafts: Default::default(),
             },
+        }
+    }
+
+    /// An idle run sends an empty one now and then, so that silence means that it has ended.
+    pub(crate) fn observed(&mut self, observations: Vec<Observation>, now: SystemTime) {
+        let Some(store) = &mut self.store else { return };
+        if !observations.is_empty() || store.last_spooled + HEARTBEAT < now {
+            let observed = vec![Observed { run: store.run, at: micros(now), observations }];
+            store.append(Class::Facts, &Batch { observed, ..Batch::default() });
         }
     }
 
@@ -96,8 +115,13 @@ impl Outbox {
 }
 
 impl Sink for Outbox {
-    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment) {
+    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment, policy: &EffectivePolicy) {
         let Some(store) = &mut self.store else { return };
+        if !store.sent_rules.contains(policy.hash()) {
+            store.sent_rules.insert(policy.hash().to_owned());
+            let rules = vec![serde_json::json!(policy.without_prices()).to_string()];
+            store.append(Class::Facts, &Batch { rules, ..Batch::default() });
+        }
         let fact = Fact {
             span: convert::span(span),
             expires_at: seconds(span.end + treatment.facts_lifetime),
@@ -210,7 +234,7 @@ impl StoreFeed {
 
     fn spool_draft(&mut self, class: Class, closing: bool) {
         let StoreDraft { mut encoded, .. } = std::mem::take(&mut self.drafts[class as usize]);
-        self.sequence += 1;
+        (self.sequence, self.last_spooled) = (self.sequence + 1, SystemTime::now());
         let stamp = Stamp { run: self.run, sequence: self.sequence, closing };
         Batch { stamps: vec![stamp], ..Batch::default() }.encode_raw(&mut encoded);
         self.spool.push(class, &encoded);

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tracekeep_genai::{Document, Slot, Span, SpanId, TraceId};
-use tracekeep_policy::{KeepReason, Treatment};
+use tracekeep_policy::{EffectivePolicy, KeepReason, Treatment};
 use tracekeep_protocol::feedback;
 use tracekeep_protocol::ingest::{MessageId, Owner, UsedCandidate, message_id};
 use tracekeep_protocol::seal::Sealed;
@@ -15,7 +15,7 @@ use tracekeep_redact::{Counts, Redacted};
 
 pub(crate) trait Sink {
     /// A span, as soon as it ends.
-    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment);
+    fn facts(&mut self, span: &Redacted<Span>, treatment: &Treatment, policy: &EffectivePolicy);
 
     fn used(&mut self, candidate: UsedCandidate);
 
@@ -108,6 +108,6 @@ pub(crate) fn seconds(time: SystemTime) -> u32 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().try_into().unwrap_or(u32::MAX)
 }
 
-pub(super) fn micros(time: SystemTime) -> i64 {
+pub(crate) fn micros(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64
 }

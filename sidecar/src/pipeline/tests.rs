@@ -30,7 +30,7 @@ struct Recorded {
 }
 
 impl Sink for Recorded {
-    fn facts(&mut self, span: &Redacted<Span>, _: &Treatment) {
+    fn facts(&mut self, span: &Redacted<Span>, _: &Treatment, _: &EffectivePolicy) {
         self.facts.push(Span::clone(span));
     }
 

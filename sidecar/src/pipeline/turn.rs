@@ -82,6 +82,7 @@ pub(super) struct Turn {
     announced: Option<KeepReason>,
     /// Its share by percent came up while a budget on content was spent.
     is_shed: bool,
+    is_counted: bool,
     /// The longest that any step asks for.
     lifetimes: TextLifetimes,
     prompt_version: Option<Value>,
@@ -115,6 +116,7 @@ impl Turn {
             kept: None,
             announced: None,
             is_shed: false,
+            is_counted: false,
             lifetimes: TextLifetimes::default(),
             prompt_version: None,
             revision: 0,
@@ -205,7 +207,7 @@ impl Turn {
             failed,
             attributes,
         });
-        context.sink.facts(&span, &treatment);
+        context.sink.facts(&span, &treatment, &rules.policy);
 
         if self.steps.len() == MAX_STEPS {
             self.let_go(1, "turn_too_long", context);
@@ -234,6 +236,8 @@ impl Turn {
             attributes.set_some(attr::AGENT_VERSION, context.agent_version.as_ref().map(Value::label));
         }
         attributes.add_some(attr::OUTCOME, outcome.map(Outcome::name));
+        treatment.route.iter().for_each(|route| context.metrics.routed(route));
+        attributes.add_some(attr::HIGH_RISK, treatment.high_risk.then_some(true));
         attributes.add_some(attr::ROUTE, treatment.route.take().map(Value::label));
         attributes.add(attr::POLICY_HASH, Value::label(rules.policy.hash()));
         if rules.policy.scans_every_call() {
@@ -242,6 +246,9 @@ impl Turn {
             }
         }
         if let Some((conversation, index)) = &self.place.conversation {
+            if !std::mem::replace(&mut self.is_counted, true) {
+                context.metrics.turn(!self.labels.user().is_empty());
+            }
             attributes
                 .add_some(attr::GIVEN_CONVERSATION_ID, conversation.given.then(|| Value::label(&conversation.id)));
             attributes.add(attr::CONVERSATION_ID, Value::label(&conversation.id));

@@ -79,7 +79,7 @@ pub(super) fn route(
         };
         Ok(match unopened {
             Unopened::NotHttp => tunnel::splice(client, server).await,
-            Unopened::NoRoute | Unopened::Distrusted => {
+            Unopened::NoRoute | Unopened::Distrusted | Unopened::PlainRelay => {
                 tunnel::splice_until_routed(&relay, &name, client, server).await
             }
         }?)

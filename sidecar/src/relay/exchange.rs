@@ -72,7 +72,7 @@ impl Exchange {
         policy: Arc<EffectivePolicy>,
         head: RequestHead,
     ) -> Result<Option<Self>, Overloaded> {
-        if relay.dialer.is_own(&head.host, head.port) {
+        if policy.plain_relay().is_some() || relay.dialer.is_own(&head.host, head.port) {
             return Ok(None);
         }
         let routed = policy.traces_http(&http_call(&head, &head.resolved_path()));

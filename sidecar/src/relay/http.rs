@@ -135,7 +135,7 @@ async fn forward(
     let client_upgrade = headers::is_upgrade(request.headers()).then(|| hyper::upgrade::on(&mut request));
     let (mut parts, body) = request.into_parts();
     let (policy, head) = (relay.policy(), describe(&target, &authority, &parts));
-    let ask_usage = policy.requests_stream_usage() && may_omit_usage(&head);
+    let ask_usage = policy.requests_stream_usage() && policy.plain_relay().is_none() && may_omit_usage(&head);
     let Ok(exchange) = Exchange::begin(relay, policy, head) else {
         let excuse = "The Tracekeep sidecar is too busy to check this call against its budgets. Try again shortly.\n";
         return Ok(own_response(StatusCode::SERVICE_UNAVAILABLE, excuse.into()));

@@ -12,6 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracekeep_genai::Provider;
 use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::coverage::{State, TRUST_FIX, seen};
 use tracekeep_service::pki::Authority;
 use tracekeep_service::tls::server_config;
 
@@ -28,14 +29,16 @@ pub(super) enum Unopened {
     NoRoute,
     NotHttp,
     Distrusted,
+    PlainRelay,
 }
 
 impl Unopened {
     pub(super) fn name(self) -> &'static str {
         match self {
-            Self::NoRoute => "no_route",
+            Self::NoRoute => seen::NO_ROUTE,
             Self::NotHttp => "not_http",
-            Self::Distrusted => "ca_rejected",
+            Self::Distrusted => seen::CA_REJECTED,
+            Self::PlainRelay => State::PlainRelay.name(),
         }
     }
 }
@@ -63,6 +66,9 @@ impl Opener {
 
     /// `None` if TLS to this host should be opened.
     pub(super) fn declines(&self, policy: &EffectivePolicy, host: &str, port: u16) -> Option<Unopened> {
+        if policy.plain_relay().is_some() {
+            return Some(Unopened::PlainRelay);
+        }
         if Provider::at(host).is_none() && !policy.names_host(host, port) {
             return Some(Unopened::NoRoute);
         }
@@ -86,11 +92,7 @@ impl Opener {
             Err(_) => trust.hung_up(now),
         }
         if trust.is_rejected(now) && !was_rejected {
-            tracing::warn!(
-                host,
-                "a client rejected the pod's CA. Make it trust the file that SSL_CERT_FILE names: in Python, do not pass \
-                 certifi's bundle; in Node, do not set `ca`; in Go, leave RootCAs nil; in Java, import it with keytool"
-            );
+            tracing::warn!(host, "a client rejected the pod's CA. {TRUST_FIX}");
         }
         opened.map_err(|_| if trust.is_rejected(now) { OpenError::Rejected } else { OpenError::Failed })
     }

@@ -182,3 +182,61 @@ PARTITION BY toYYYYMM(received_at)
 ORDER BY (cluster, namespace, pod, run, sequence)
 TTL received_at + INTERVAL 400 DAY
 SETTINGS {settings}, ttl_only_drop_parts = 1;
+
+-- That a span's text was kept, and what was found in it. It outlasts the text, and names nobody.
+CREATE TABLE IF NOT EXISTS capture_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    span_id String CODEC(ZSTD),
+    has_text Bool,
+    findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
+    start_time DateTime64(6, 'UTC') CODEC(ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(start_time)
+ORDER BY (trace_id, span_id, cluster, namespace)
+TTL toDateTime(start_time) + INTERVAL 400 DAY
+SETTINGS {settings}, ttl_only_drop_parts = 1;
+
+-- What a sidecar saw in a few seconds: drops, tunnels, bypasses and the like.
+CREATE TABLE IF NOT EXISTS observation_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    workload LowCardinality(String),
+    run UInt64 CODEC(ZSTD),
+    at DateTime64(6, 'UTC') CODEC(Delta, ZSTD),
+    kind LowCardinality(String),
+    subject LowCardinality(String),
+    reason LowCardinality(String),
+    count UInt64 CODEC(T64, ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(at)
+ORDER BY (cluster, namespace, workload, kind, subject, reason, at, run)
+TTL toDateTime(at) + INTERVAL 400 DAY
+SETTINGS {settings}, ttl_only_drop_parts = 1;
+
+-- How each workload stood, from when until when. With no namespace: when an operator was watching.
+CREATE TABLE IF NOT EXISTS coverage_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    workload String CODEC(ZSTD),
+    state LowCardinality(String),
+    cause String CODEC(ZSTD),
+    capture LowCardinality(String),
+    pods UInt32,
+    since DateTime('UTC') CODEC(ZSTD),
+    until DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}(until)
+ORDER BY (cluster, namespace, workload, state, since)
+TTL until + INTERVAL 400 DAY
+SETTINGS {settings};
+
+-- The effective policy behind each hash, as JSON.
+CREATE TABLE IF NOT EXISTS rule_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    hash String,
+    rules String CODEC(ZSTD(3))
+) ENGINE = {replacing}()
+ORDER BY (hash, cluster, namespace)
+SETTINGS {settings};

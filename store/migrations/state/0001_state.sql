@@ -60,7 +60,7 @@ CREATE TABLE settings (
 );
 INSERT INTO settings VALUES ('master', 0, ''), ('maintenance', 0, ''), ('swept', 0, ''), ('erasures', 0, ''), ('audit', 0, '');
 
--- Records that are read whole, as JSON: tokens (by the hash of their secret), reveals, holds, erasures and keys.
+-- Records that are read whole, as JSON: tokens (by the hash of their secret), reveals, holds, erasures, keys and policies.
 CREATE TABLE records (
     kind TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -93,3 +93,4 @@ CREATE TABLE audit_log (
     detail TEXT NOT NULL,
     hash TEXT NOT NULL
 );
+CREATE INDEX audit_log_by_action ON audit_log (action, at);

@@ -16,11 +16,14 @@ use crate::backend::shards_of;
 pub(super) const WRITER: &str = "tracekeep_store";
 pub(super) const SCOPED: &str = "tracekeep_scoped";
 
-const FACT_VIEWS: [&str; 16] = [
+const FACT_VIEWS: [&str; 19] = [
     "spans",
     "kept_spans",
     "sealed_spans",
     "sidecar_runs",
+    "captures",
+    "observations",
+    "coverage",
     "fct_session",
     "fct_turn",
     "fct_llm_call",
@@ -78,8 +81,8 @@ fn row_filter() -> String {
         let names = format!("splitByChar(',', splitByChar('|', initialQueryID())[{part}])");
         format!("(has({names}, '*') OR has({names}, {column}))")
     };
-    // A dimension that belongs to no namespace is everyone's.
-    format!("namespace = '' OR ({} AND {})", within(1, "cluster"), within(2, "namespace"))
+    // A dimension belongs to no cluster, and an operator's own record to no namespace.
+    format!("cluster = '' OR ({} AND (namespace = '' OR {}))", within(1, "cluster"), within(2, "namespace"))
 }
 
 /// The `<profiles>` and `<users>` of a users file. `more` is further users, and `network` where ours connect from.

@@ -12,7 +12,7 @@ use super::{Database, HELD, NAME, Node};
 /// The schema's version is how many of these have been applied.
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/clickhouse/0001_tables.sql")];
 pub(crate) const VERSION: usize = MIGRATIONS.len();
-pub(crate) const TABLES: [&str; 10] = [
+pub(crate) const TABLES: [&str; 14] = [
     "span_rows",
     "candidate_rows",
     "feedback_rows",
@@ -23,6 +23,10 @@ pub(crate) const TABLES: [&str; 10] = [
     "hold_keys",
     "cause_rows",
     "batch_rows",
+    "capture_rows",
+    "observation_rows",
+    "coverage_rows",
+    "rule_rows",
 ];
 
 /// Views hold no data, so they are made anew whenever their text has changed.
@@ -32,8 +36,19 @@ const READERS_VIEWS: [&str; 3] = [
     include_str!("../../views/3_facts.sql"),
     include_str!("../../views/4_dimensions.sql"),
 ];
-const SOURCES: [&str; 8] =
-    ["spans", "candidates", "feedback", "kept_spans", "sealed", "messages", "dimensions", "batches"];
+const SOURCES: [&str; 11] = [
+    "spans",
+    "candidates",
+    "feedback",
+    "kept_spans",
+    "sealed",
+    "messages",
+    "dimensions",
+    "batches",
+    "captures",
+    "observations",
+    "coverage",
+];
 
 /// What is acknowledged is on disk, and what is deleted is off it within seconds.
 const TABLE_SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,

@@ -1,5 +1,6 @@
 //! From batches to the rows of the tables. No I/O.
 
+mod evidence;
 mod span;
 
 use std::collections::HashMap;
@@ -14,6 +15,8 @@ use tracekeep_protocol::ingest::{
 };
 use tracekeep_protocol::recall::Cause;
 
+pub(super) use self::evidence::CaptureRow;
+use self::evidence::{ObservationRow, RuleRow};
 pub(super) use self::span::{SpanRow, owner_of};
 use super::feedback::Given;
 use crate::backend::Place;
@@ -120,6 +123,8 @@ pub(super) struct Rows {
     pub(super) causes: Vec<CauseRow>,
     pub(super) feedback: Vec<Given>,
     pub(super) stamps: Vec<StampRow>,
+    pub(super) observations: Vec<ObservationRow>,
+    pub(super) rules: Vec<RuleRow>,
 }
 
 impl Rows {
@@ -167,7 +172,19 @@ impl Rows {
 
     fn append(
         &mut self,
-        Self { spans, candidates, kept_spans, messages, sealed, objects, causes, feedback, stamps }: Self,
+        Self {
+            spans,
+            candidates,
+            kept_spans,
+            messages,
+            sealed,
+            objects,
+            causes,
+            feedback,
+            stamps,
+            observations,
+            rules,
+        }: Self,
     ) {
         self.spans.extend(spans);
         self.candidates.extend(candidates);
@@ -178,6 +195,8 @@ impl Rows {
         self.causes.extend(causes);
         self.feedback.extend(feedback);
         self.stamps.extend(stamps);
+        self.observations.extend(observations);
+        self.rules.extend(rules);
     }
 
     fn add_message(
@@ -254,6 +273,8 @@ impl Rows {
                 expires_at,
             });
         }
+        self.observations.extend(batch.observed.into_iter().flat_map(|observed| ObservationRow::all(sender, observed)));
+        self.rules.extend(batch.rules.into_iter().filter_map(|json| RuleRow::new(sender, json)));
         let verdicts = batch.verdicts.into_iter();
         self.causes.extend(
             verdicts.map(|kept| CauseRow::new(hex::encode(kept.trace_id), kept.run, &Cause::Kept(kept.keep_reason))),

@@ -14,8 +14,8 @@ use super::{ask_as, keep_for, sidecar_in};
 on_both_setups!(each_role_reaches_only_its_endpoints, a_scoped_token_sees_and_touches_nothing_of_another_namespace);
 
 const READERS: &str = "analyst engineer investigator auditor admin";
-/// `pod` is a sidecar's signed credential. No body or id is one that would change anything.
-const ENDPOINTS: [(&str, &str); 26] = [
+/// `pod` and `operator` are signed credentials. No body or id is one that would change anything.
+const ENDPOINTS: [(&str, &str); 29] = [
     ("POST /v1/ingest", "ingest pod"),
     ("GET /v1/key", "ingest pod"),
     ("GET /v1/recalls?run=1&missed=0", "ingest pod"),
@@ -24,7 +24,7 @@ const ENDPOINTS: [(&str, &str); 26] = [
     ("GET /v1/traces/ff", READERS),
     ("POST /v1/sql", READERS),
     ("POST /", READERS),
-    ("GET /v1/budgets", READERS),
+    ("GET /v1/budgets", "analyst engineer investigator auditor admin operator"),
     ("POST /v1/feedback", "engineer investigator admin ingest"),
     ("GET /v1/reveals", "investigator auditor admin"),
     ("POST /v1/reveals", "investigator admin"),
@@ -40,6 +40,9 @@ const ENDPOINTS: [(&str, &str); 26] = [
     ("DELETE /v1/holds/none", "admin"),
     ("POST /v1/keys/rotation", "admin"),
     ("POST /v1/dimensions", "admin"),
+    ("POST /v1/fleet", "operator"),
+    ("GET /v1/policies/ff", "engineer investigator auditor admin"),
+    ("POST /v1/audit/report", "auditor admin"),
     ("GET /v1/audit/log", "auditor admin"),
     ("GET /v1/audit/checkpoints", "auditor admin"),
 ];
@@ -52,14 +55,20 @@ async fn status(store: &Store, token: &str, endpoint: &str, body: &Value) -> Sta
 async fn each_role_reaches_only_its_endpoints(setup: Setup) {
     let (mut store, stranger) = tokio::join!(Store::start_on(setup, &[]), Store::start());
     let mut callers = vec![("pod", store.credential("shop").await.1.token)];
-    for role in Role::ALL.map(Role::name) {
+    callers.push(("operator", super::operator_of(&store, "eu").await));
+    for role in Role::ALL.into_iter().filter(|role| *role != Role::Cluster).map(Role::name) {
         let scope = if role == "ingest" { " --cluster=local -n=shop" } else { "" };
         callers.push((role, store.token(&format!("{role} --role={role}{scope}")).await));
     }
     let ended = [store.token("revoked --role=admin").await, store.token("brief --role=admin --lifetime=1s").await];
     store.json(&["token", "revoke", "revoked"]).await;
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    let invalid = [String::new(), stranger.root().token, stranger.credential("shop").await.1.token];
+    let invalid = [
+        String::new(),
+        store.token("us --role=cluster --cluster=us").await,
+        stranger.root().token,
+        stranger.credential("shop").await.1.token,
+    ];
 
     for (endpoint, allowed) in ENDPOINTS {
         for (name, token) in &callers {
@@ -104,6 +113,10 @@ async fn fill(store: &Store) -> String {
         send(&store.credential(namespace).await.1, &batch).await.unwrap();
         store.json(&["feedback", &format!("{trace:032x}"), "--name=topic", "--label", namespace]).await;
     }
+    let spell = |namespace| json!({"namespace": namespace, "workload": "w", "state": "stale", "cause": "", "capture": "", "pods": 1, "since": now() - 9, "until": now()});
+    super::tell(store, &super::operator_of(store, "local").await, &json!({"spells": [spell("shop"), spell("bank")]}))
+        .await
+        .unwrap();
     store.row("SELECT trace_id FROM sealed_spans WHERE namespace = 'bank'").await[0].as_str().unwrap().to_owned()
 }
 
@@ -113,6 +126,7 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
     let reveal = store.json(&["reveal", "request", &trace, "--reason=bank"]).await["id"].as_str().unwrap().to_owned();
     store.json(&["hold", "place", "bank", "--reason=bank", "-n=bank"]).await;
     store.token("bank --role=analyst -n=bank").await;
+    let rules = store.row("SELECT max(strings['tracekeep.policy.hash']) FROM spans WHERE namespace = 'bank'").await;
     let views: Vec<_> = store
         .rows("SHOW TABLES -- with messages")
         .await
@@ -148,6 +162,13 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
                 store.request(Method::GET, &format!("/v1/{path}"), &token).send().await.unwrap().text().await.unwrap();
             assert!(!listed.contains("bank"), "{role}, {path}: {listed}");
         }
+        let report =
+            store.request(Method::POST, "/v1/audit/report", &token).json(&json!({"since": 0, "until": i64::MAX}));
+        let report = report.send().await.unwrap().text().await.unwrap();
+        assert!(
+            report.contains("shop") == ["auditor", "admin"].contains(&role) && !report.contains("bank"),
+            "{role}: {report}"
+        );
         let bank = json!({"namespaces": ["bank"]});
         for (endpoint, body) in [
             (format!("GET /v1/traces/{trace}"), json!({})),
@@ -158,6 +179,8 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
             ("DELETE /v1/tokens/bank".into(), json!({})),
             ("POST /v1/erasures".into(), json!({"subject": {"user": "kim"}, "scope": bank})),
             ("POST /v1/holds".into(), json!({"name": "wider", "reason": "curious", "scope": bank})),
+            ("POST /v1/audit/report".into(), json!({"since": 0, "until": 9, "scope": bank})),
+            (format!("GET /v1/policies/{}", rules[0].as_str().unwrap()), json!({})),
             ("DELETE /v1/holds/bank".into(), json!({})),
             ("POST /v1/keys/rotation".into(), json!({})),
             ("POST /v1/dimensions".into(), json!({"dimension": "tool", "rows": []})),

@@ -1,0 +1,170 @@
+//! Who changed which of our objects, for the store's audit log.
+//!
+//! The webhook stamps an object with its author, and the watch reports what was really stored.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tracekeep_protocol::coverage::{Change, Listing, News};
+
+use crate::{Operator, now};
+
+const ANNOTATION: &str = "tracekeep.dev/changed";
+/// Beyond this the oldest are dropped. The next change of such an object still shows the whole difference.
+const MAX_WAITING: usize = 20_000;
+const MAX_AT_ONCE: usize = 100;
+/// Another replica may have seen who deleted it, and is given this long to say so first.
+const PEER_SECONDS: i64 = 5;
+const REQUEST_SECONDS: i64 = 600;
+const INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    by: String,
+    at: jiff::Timestamp,
+    /// So that a stamp which an unseen edit has left in place is not taken for that edit's.
+    generation: i64,
+}
+
+/// Overwrites whatever the request says, so that nobody can sign for another.
+pub(crate) fn stamp(object: &mut Value, before: Option<&DynamicObject>, user: &str) {
+    let value = match before {
+        Some(before) if before.data["spec"] == object["spec"] => before.annotations().get(ANNOTATION).cloned(),
+        _ => {
+            let generation = before.and_then(|it| it.metadata.generation).unwrap_or(0) + 1;
+            let at = jiff::Timestamp::from_second(now()).unwrap_or_default();
+            Some(json!(Stamp { by: user.to_owned(), at, generation }).to_string())
+        }
+    };
+    json_patch::merge(object, &json!({"metadata": {"annotations": {ANNOTATION: value}}}));
+}
+
+#[derive(Default)]
+pub(crate) struct Changes(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// By uid, so that a write of the status is no news.
+    generations: HashMap<String, i64>,
+    /// By uid: who has asked to delete it, and when.
+    deleters: HashMap<String, (String, i64)>,
+    waiting: VecDeque<Change>,
+    listings: HashMap<&'static str, Listing>,
+}
+
+impl Changes {
+    pub(crate) fn applied(&self, kind: &str, object: &DynamicObject) {
+        let mut change = change(kind, object);
+        let mut state = self.state();
+        if state.generations.insert(change.uid.clone(), change.generation) == Some(change.generation) {
+            return;
+        }
+        let stamp = object.annotations().get(ANNOTATION).and_then(|json| serde_json::from_str::<Stamp>(json).ok());
+        if let Some(Stamp { by, at, .. }) = stamp.filter(|stamp| stamp.generation == change.generation) {
+            (change.by, change.at) = (Some(by), at.as_second());
+        }
+        change.spec = Some(object.data.get("spec").cloned().unwrap_or_else(|| json!({})));
+        state.push(change);
+    }
+
+    pub(crate) fn deletion_asked(&self, uid: String, user: String) {
+        let deleters = &mut self.state().deleters;
+        deleters.retain(|_, (_, at)| *at + REQUEST_SECONDS > now());
+        deleters.insert(uid, (user, now()));
+    }
+
+    pub(crate) fn deleted(&self, kind: &str, object: &DynamicObject) {
+        let (change, mut state) = (change(kind, object), self.state());
+        state.generations.remove(&change.uid);
+        let by = state.deleters.remove(&change.uid).map(|(user, _)| user);
+        state.push(Change { by, ..change });
+    }
+
+    pub(crate) fn listed(&self, kind: &'static str, uids: Vec<String>) {
+        self.state().listings.insert(kind, Listing { kind: kind.into(), at: now(), uids });
+    }
+
+    /// In order. A listing waits for the changes before it, which say more.
+    fn take_due(&self, is_last: bool) -> News {
+        let mut state = self.state();
+        let is_due = |it: &&Change| is_last || it.spec.is_some() || it.by.is_some() || it.at + PEER_SECONDS <= now();
+        let due = state.waiting.iter().take(MAX_AT_ONCE).take_while(is_due).count();
+        let changes = state.waiting.drain(..due).collect();
+        let listings = if state.waiting.is_empty() { state.listings.values().cloned().collect() } else { Vec::new() };
+        News { changes, listings, spells: Vec::new() }
+    }
+
+    fn settle(&self, News { changes, listings, .. }: News, was_taken: bool) {
+        let mut state = self.state();
+        if was_taken {
+            state.listings.retain(|_, listing| !listings.contains(listing));
+        } else {
+            changes.into_iter().rev().for_each(|change| state.waiting.push_front(change));
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn push(&mut self, change: Change) {
+        if let Some(lost) = (self.waiting.len() >= MAX_WAITING).then(|| self.waiting.pop_front()).flatten() {
+            tracing::warn!(lost.kind, lost.name, lost.generation, "the store is away, and will not hear of a change");
+        }
+        self.waiting.push_back(change);
+    }
+}
+
+fn change(kind: &str, object: &DynamicObject) -> Change {
+    Change {
+        kind: kind.to_owned(),
+        namespace: object.namespace().unwrap_or_default(),
+        name: object.name_any(),
+        uid: object.uid().unwrap_or_default(),
+        generation: object.metadata.generation.unwrap_or(1),
+        spec: None,
+        by: None,
+        at: now(),
+    }
+}
+
+/// Every replica does this, so that no change is lost with a leader.
+pub(crate) async fn report(operator: Arc<Operator>) -> Result<()> {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let news = operator.changes.take_due(operator.index.is_uninstalled());
+        let was_taken = news == News::default() || operator.tell_store(&news).await;
+        operator.changes.settle(news, was_taken);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_edit_of_the_spec_changes_its_author_and_nobody_can_sign_for_another() {
+        let changes = Changes::default();
+        let mut stored: Option<DynamicObject> = None;
+        for (user, percent, generation) in [("kim", 1, 1), ("lee", 1, 1), ("max", 2, 2)] {
+            let forged = json!({"by": "root", "at": "2020-01-01T00:00:00Z", "generation": generation}).to_string();
+            let mut object =
+                json!({"metadata": {"generation": generation, "annotations": {ANNOTATION: forged}}, "spec": percent});
+            stamp(&mut object, stored.as_ref(), user);
+            changes.applied("K", stored.insert(serde_json::from_value(object).unwrap()));
+        }
+        let mut unseen = stored.unwrap();
+        unseen.metadata.generation = Some(3);
+        changes.applied("K", &unseen);
+        let authors: Vec<_> = changes.take_due(false).changes.into_iter().map(|change| change.by).collect();
+        assert_eq!(authors, [Some("kim".into()), Some("max".into()), None]);
+    }
+}

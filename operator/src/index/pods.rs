@@ -1,0 +1,113 @@
+//! Pods, what their sidecars have said, and how each stands.
+
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use tracekeep_policy::{Intake, Labels};
+use tracekeep_protocol::control::HEARTBEAT;
+use tracekeep_protocol::coverage::{NO_POLICY, Observation, State, seen, without_sidecar};
+
+use super::{Rendered, Version};
+use crate::inject::{IMAGE_ANNOTATION, INJECTED_LABEL};
+use crate::workload;
+
+/// How long a sidecar may lag, as it does while it starts or finds another replica, before it is stale.
+const GRACE_SECONDS: i64 = 20;
+const SILENCE_SECONDS: i64 = 3 * HEARTBEAT.as_secs() as i64;
+const MAX_NAMED_HOSTS: usize = 3;
+
+pub(super) struct Pod {
+    pub(super) labels: Labels,
+    pub(super) workload: String,
+    sidecar_image: Option<String>,
+    lags_since: Option<i64>,
+    /// With its cause, as of the last survey. `None` for a pod that is none of our business.
+    pub(super) state: Option<(State, String)>,
+}
+
+/// A sidecar's last word. It outlasts a broken stream, since a sidecar keeps its policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Heard {
+    /// Unix milliseconds.
+    pub(crate) at: i64,
+    pub(crate) enforced: Vec<Version>,
+    pub(crate) observations: Vec<Observation>,
+}
+
+impl Heard {
+    pub(super) fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Observation> {
+        self.observations.iter().filter(move |it| it.kind == kind)
+    }
+
+    pub(super) fn is_silent(&self, now: i64) -> bool {
+        self.at / 1000 + SILENCE_SECONDS < now
+    }
+
+    fn gap(&self) -> Option<(State, String)> {
+        let hosts = |kind, reason: &str| {
+            let hosts = self.of_kind(kind).filter(|it| it.reason == reason).take(MAX_NAMED_HOSTS);
+            hosts.map(|it| it.subject.clone()).reduce(|hosts, host| hosts + ", " + &host)
+        };
+        let bypassed = hosts(seen::BYPASSED, seen::WEB)
+            .map(|to| (State::Bypassed, format!("Connections to {to} went around the sidecar.")));
+        bypassed.or_else(|| {
+            Some((
+                State::FailingTls,
+                format!("A client of {} does not trust the pod's CA.", hosts(seen::CA_REJECTED, "")?),
+            ))
+        })
+    }
+}
+
+impl Pod {
+    pub(super) fn new(metadata: &ObjectMeta, before: Option<Self>) -> Self {
+        let (lags_since, state) = before.map(|pod| (pod.lags_since, pod.state)).unwrap_or_default();
+        let sidecar_image = metadata.annotations.as_ref().and_then(|all| all.get(IMAGE_ANNOTATION)).cloned();
+        Self {
+            labels: metadata.labels.clone().unwrap_or_default(),
+            workload: workload::name(metadata),
+            sidecar_image,
+            lags_since,
+            state,
+        }
+    }
+
+    /// Its capture mode, if it says that it has a sidecar.
+    pub(super) fn capture(&self) -> Option<&String> {
+        self.labels.get(INJECTED_LABEL)
+    }
+
+    pub(super) fn unsupervised(intake: Intake) -> Option<(State, String)> {
+        without_sidecar(intake).map(|(state, cause)| (state, cause.to_owned()))
+    }
+
+    /// For a pod with a sidecar. `image` is the one that a new pod would get.
+    pub(super) fn assess(
+        &mut self,
+        heard: Option<&Heard>,
+        wanted: &Rendered,
+        image: &str,
+        now: i64,
+    ) -> (State, String) {
+        let lag = match heard {
+            None => Some("No sidecar has reported from it."),
+            Some(heard) if heard.is_silent(now) => Some("Its sidecar has fallen silent."),
+            Some(heard) => (heard.enforced != wanted.versions).then_some("Its sidecar enforces an older policy."),
+        };
+        self.lags_since = lag.and(self.lags_since.or(Some(now)));
+        let is_stale = self.lags_since.is_some_and(|since| since + GRACE_SECONDS <= now);
+        let states = [
+            heard.and_then(Heard::gap),
+            wanted
+                .plain_relay
+                .as_ref()
+                .map(|reason| (State::PlainRelay, format!("The emergency switch is on: {reason}"))),
+            lag.filter(|_| is_stale).map(|cause| (State::Stale, cause.to_owned())),
+            self.sidecar_image
+                .as_ref()
+                .filter(|own| *own != image)
+                .map(|own| (State::OldSidecar, format!("It runs {own}."))),
+            (!wanted.has_policy).then(|| (State::NoPolicy, NO_POLICY.to_owned())),
+        ];
+        states.into_iter().flatten().max().unwrap_or((State::Governed, String::new()))
+    }
+}

@@ -1,0 +1,53 @@
+//! Operators' news, and what auditors make of it.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::Value;
+use tracekeep_protocol::access::Permission::{Audit, ReadRules};
+use tracekeep_protocol::coverage::{MAX_NEWS_BYTES, NEWS_PATH, News, RULES_PATH};
+use tracekeep_protocol::report::{self, Report, ReportRequest};
+
+use super::{Api, Shared, Visitor, takes, to_the_end};
+use crate::error::{Error, Result};
+use crate::report::Auditor;
+use crate::tokens::Caller;
+
+/// The name of an operator's cluster.
+struct Operator(String);
+
+impl FromRequestParts<Arc<Api>> for Operator {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        match Visitor::from_request_parts(request, api).await? {
+            Visitor::Signed(identity) if identity.is_operator() => Ok(Self(identity.cluster)),
+            _ => Err(Error::Forbidden("only an operator reports on a cluster".into())),
+        }
+    }
+}
+
+pub(super) fn routes() -> Router<Arc<Api>> {
+    Router::new()
+        .route(NEWS_PATH, post(news).layer(DefaultBodyLimit::max(MAX_NEWS_BYTES)))
+        .route(&format!("{RULES_PATH}/{{hash}}"), takes(ReadRules, get(rules)))
+        .route(report::PATH, takes(Audit, post(report)))
+}
+
+async fn news(State(api): Shared, Operator(cluster): Operator, Json(news): Json<News>) -> Result<Json<()>> {
+    to_the_end(async move { api.backend.take_news(&cluster, news).await }).await.map(Json)
+}
+
+async fn rules(State(api): Shared, caller: Caller, Path(hash): Path<String>) -> Result<Json<Value>> {
+    let found = api.backend.rules(&[&hash], &caller.scope).await?.pop();
+    found
+        .map(|(_, rules)| Json(rules))
+        .ok_or_else(|| Error::NotFound(format!("no span was made under the policy hash {hash}")))
+}
+
+async fn report(State(api): Shared, caller: Caller, Json(asked): Json<ReportRequest>) -> Result<Json<Report>> {
+    Auditor::new(&api.backend, &caller, asked)?.report(&api.ledger, api.sweep_interval).await.map(Json)
+}

@@ -1,0 +1,122 @@
+//! What in the report's rows is amiss. No I/O.
+
+use tracekeep_protocol::coverage::{State, seen};
+use tracekeep_protocol::report::Severity::{Error, Info, Warning};
+use tracekeep_protocol::report::{Finding, Row, Section, Severity, cell};
+
+/// Losing these loses the record of a call, or text that had to be kept.
+const GRAVE_DROPS: [&str; 5] = ["call", "facts", "evidence", "message", "raw_text"];
+
+/// A finding's severity, kind, message and fix. The message names its row's cells in braces.
+type Verdict = (Severity, &'static str, &'static str, &'static str);
+
+pub(super) fn of(sections: &[Section]) -> Vec<Finding> {
+    let rows = sections.iter().flat_map(|section| section.rows.iter().map(|row| (&*section.name, row)));
+    let mut findings: Vec<_> = rows.filter_map(|(section, row)| Some(finding(row, judge(section, row)?))).collect();
+    if sections.iter().filter(|it| ["coverage", "traffic"].contains(&&*it.name)).all(|it| it.rows.is_empty()) {
+        let fix = "Check the period, and the names of the clusters and namespaces.";
+        findings.push(finding(
+            &Row::new(),
+            (Error, "no_data", "No workload and no call is on record, so nothing is proven.", fix),
+        ));
+    }
+    findings.sort();
+    findings
+}
+
+fn finding(row: &Row, (severity, kind, message, fix): Verdict) -> Finding {
+    let text = |key: &str| row.get(key).map(cell).unwrap_or_default();
+    let subject =
+        ["workload", "route", "tier", "budget"].into_iter().map(text).find(|name| !name.is_empty()).unwrap_or_default();
+    let message = message
+        .split(['{', '}'])
+        .enumerate()
+        .map(|(at, piece)| if at % 2 == 1 { text(piece) } else { piece.into() })
+        .collect();
+    Finding {
+        severity,
+        kind: kind.into(),
+        cluster: text("cluster"),
+        namespace: text("namespace"),
+        subject,
+        message,
+        fix: fix.into(),
+    }
+}
+
+fn judge(section: &str, row: &Row) -> Option<Verdict> {
+    let (text, has) = (|key: &str| row[key].as_str().unwrap_or_default(), |key: &str| row[key].as_u64() > Some(0));
+    let as_state = |state: State, message| Some((state.severity()?, state.name(), message, state.fix()));
+    match section {
+        // The sidecars' own word on these two is more exact, and covers short-lived pods.
+        "coverage" => State::ALL
+            .into_iter()
+            .find(|state| state.name() == text("state") && ![State::Bypassed, State::FailingTls].contains(state))
+            .and_then(|state| as_state(state, "From {first} to {last}. {cause}")),
+        "unread" => match (text("kind"), text("reason")) {
+            (seen::BYPASSED, seen::WEB) => {
+                as_state(State::Bypassed, "Connections to {destination} went around the sidecar: {connections}.")
+            }
+            (seen::CA_REJECTED, _) => {
+                as_state(State::FailingTls, "A client of {destination} does not trust the pod's CA.")
+            }
+            (seen::TUNNELLED, seen::NO_ROUTE) => Some((
+                Info,
+                "unrouted",
+                "Connections to {destination}, which no route names: {connections}.",
+                "If it is a tool or a model, add a route for it.",
+            )),
+            _ => None,
+        },
+        "unwatched" => Some((
+            Error,
+            "unwatched",
+            "No operator reported from {first} to {last}.",
+            "Keep the operator running, and in reach of the store.",
+        )),
+        "traffic" if has("turns_without_user") => Some((
+            Info,
+            "no_user",
+            "{turns_without_user} of {turns} turns name no user.",
+            "Send x-user-id, or say where the user is in the policy's context.",
+        )),
+        "high_risk" if has("missed") => Some((
+            Error,
+            "not_captured",
+            "{missed} of {turns} turns were not captured whole, such as {missed_traces}.",
+            "Look for drops, a missing schema, or a pod of the trace with no policy.",
+        )),
+        "dropped" => Some(match text("kind") {
+            seen::UNPRICED => {
+                (Warning, "unpriced", "Calls to a model with no price: {times}.", "Add it to a PriceList.")
+            }
+            seen::UNREADABLE => (
+                Warning,
+                "unreadable",
+                "Calls that could not be read ({reason}): {times}.",
+                "See the sidecar's limits.",
+            ),
+            _ => {
+                let severity = if GRAVE_DROPS.contains(&text("what")) { Error } else { Warning };
+                (severity, "dropped", "Dropped {what} ({reason}): {times}.", "See the sidecar's limits.")
+            }
+        }),
+        "lost" if has("missing_batches") => {
+            Some((Error, "lost", "Batches of {pod} that never came: {missing_batches}.", "Give the spool more room."))
+        }
+        "lost" => Some((
+            Error,
+            "lost",
+            "{pod} fell silent at {last_seen} without closing, so its last records may be lost.",
+            "See whether it was killed, or cannot reach the store.",
+        )),
+        "over_budget" => Some((Info, "over_budget", "{calls} calls did not fit, and {refused} were refused.", "")),
+        "idle_routes" => {
+            Some((Warning, "idle_route", "No call matched this route of {policy}.", "Check its patterns."))
+        }
+        "retention" if has("overdue") => {
+            Some((Error, "overdue", "Expired spans that are still on the disk: {overdue}.", "Read the store's log."))
+        }
+        _ => None,
+    }
+}
