@@ -10,10 +10,10 @@ part=$1 binaries=$2 root=$3
 source "$(dirname "$0")/copy.sh"
 
 add_program "$binaries/tracekeep-$part" "$root"
+install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
 case $part in
   sidecar)
     add_program "$(PATH=$PATH:/usr/sbin command -v nft)" "$root"
-    install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
     ;;
   store)
     add_program "$binaries/tracekeep" "$root"

@@ -6,16 +6,23 @@ pub(crate) mod access;
 pub(crate) mod schema;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use clickhouse::error::{Error, Result};
 use clickhouse::query::Query;
 use clickhouse::{Client, Compression, RowOwned, RowRead, RowWrite};
 use futures::future::try_join_all;
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy;
+use hyper_util::rt::TokioExecutor;
 use tracekeep_protocol::access::Scope;
+use tracekeep_service::tls::Roots;
 
 use self::access::{Reader, WRITER, query_id};
 
 pub(crate) const NAME: &str = "tracekeep";
+/// Shorter than ClickHouse's own, or a request could race its closing of the connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Whether a legal hold covers a row that has a trace.
 pub(crate) const HELD: &str = "(trace_id IN (SELECT key FROM tracekeep.hold_keys)
     OR concat(cluster, '/', namespace) IN (SELECT key FROM tracekeep.hold_keys))";
@@ -71,8 +78,16 @@ impl Shard {
 impl Database {
     /// `shards` has the URLs of each shard's replicas.
     pub(crate) fn new(shards: &[Vec<String>], password: &str) -> Self {
+        let is_secure = shards.iter().flatten().any(|url| url.starts_with("https"));
+        let mut tls = if is_secure { Roots::system() } else { Roots::default() }.client_config();
+        tls.alpn_protocols.clear();
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let http = legacy::Client::builder(TokioExecutor::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector);
         let node = |url: &String| {
-            let plain = Client::default().with_url(url).with_password(password).with_compression(Compression::None);
+            let plain = Client::with_http_client(http.clone())
+                .with_url(url)
+                .with_password(password)
+                .with_compression(Compression::None);
             let server = plain.clone().with_user(WRITER);
             Node { store: server.clone().with_database(NAME), server, reader: plain.with_database(NAME) }
         };

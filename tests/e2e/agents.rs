@@ -188,5 +188,5 @@ pub(crate) async fn a_missing_schema_withholds_text_and_a_lost_one_stays_in_forc
     kubectl("delete redactionschema shop").await;
     accepted("SchemaNotFound").await;
     assert_eq!(texts("schema-lost").await, 5);
-    assert!(kubectl(&format!("get events -n {RESTRICTED}")).await.contains("Its last version stays in force"));
+    assert!(kubectl(&format!("get events -n {RESTRICTED} -o json")).await.contains("Its last version stays in force"));
 }
