@@ -11,12 +11,14 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
+use reqwest::StatusCode;
 use tracekeep_policy::Period;
 use tracekeep_protocol::access::Scope;
+use tracekeep_protocol::audit::Tampering;
 use tracekeep_protocol::report::{self, Finding, Report, ReportRequest, Severity};
 
 use self::formats::Format;
-use crate::client::{Source, Store};
+use crate::client::{Refusal, Source, Store};
 use crate::manifests::Manifests;
 use crate::options::{Output, ScopeArgs, one_of};
 use crate::render::counted;
@@ -119,15 +121,21 @@ pub(crate) async fn run(args: Args, source: &Source, output: Output) -> Result<E
 /// Its reveals, erasures and changes are only as good as the log, so that is checked too.
 async fn from_store(store: &Store, asked: &ReportRequest) -> Result<Report> {
     let mut report: Report = store.post(report::PATH, asked).await?;
-    let state = match log::check(store, None).await {
-        Ok(checked) => checked.to_string(),
-        Err(error) if log::is_tampering(&error) => {
-            let (message, fix) = (format!("{error:#}"), "Treat it as a security incident.".to_owned());
-            report.findings.insert(0, Finding { message, fix, ..Finding::new(Severity::Error, "tampered_log") });
-            "It has been tampered with.".to_owned()
+    let error = match log::check(store, None).await {
+        Ok(checked) => {
+            report.about.insert("audit log".into(), checked.to_string().into());
+            return Ok(report);
         }
-        Err(error) => format!("It was not checked: {error:#}"),
+        Err(error) => error,
     };
-    report.about.insert("audit log".into(), state.into());
+    let (severity, kind, fix) = match error.downcast_ref::<Refusal>() {
+        _ if error.is::<Tampering>() => (Severity::Error, "tampered_log", "Treat it as a security incident."),
+        Some(refusal) if refusal.status == StatusCode::FORBIDDEN => {
+            (Severity::Info, "unchecked_log", "Have someone with no scope run `audit verify`.")
+        }
+        _ => (Severity::Error, "unchecked_log", "Run `tracekeep audit verify`."),
+    };
+    report.findings.push(Finding { message: format!("{error:#}"), fix: fix.into(), ..Finding::new(severity, kind) });
+    report.findings.sort();
     Ok(report)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -39,6 +39,13 @@ pub(crate) struct Store {
     /// A local store's address changes when the process that runs it ends.
     access: watch::Receiver<Option<StoreAccess>>,
     token: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", text.trim())]
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    text: String,
 }
 
 pub(crate) fn read_access(path: &Path) -> Result<StoreAccess> {
@@ -102,7 +109,7 @@ impl Store {
             attempts += 1;
             match fill(request).bearer_auth(self.token.as_ref().unwrap_or(&token)).send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
-                Ok(refusal) => bail!("{}", refusal.text().await?.trim()),
+                Ok(refusal) => bail!(Refusal { status: refusal.status(), text: refusal.text().await? }),
                 Err(_) if attempts < CONNECT_ATTEMPTS && changes.changed().await.is_ok() => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot reach the store at {url}")),
             }

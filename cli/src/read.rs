@@ -39,6 +39,7 @@ pub(crate) struct TraceArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct SqlArgs {
+    #[arg(allow_hyphen_values = true)]
     query: String,
 }
 

@@ -21,7 +21,8 @@ const MAX_WAITING: usize = 20_000;
 const MAX_AT_ONCE: usize = 100;
 /// Another replica may have seen who deleted it, and is given this long to say so first.
 const PEER_SECONDS: i64 = 5;
-const REQUEST_SECONDS: i64 = 600;
+/// A deletion that has not begun by then was refused.
+const REQUEST_SECONDS: i64 = 10;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
@@ -52,16 +53,22 @@ pub(crate) struct Changes(Mutex<State>);
 struct State {
     /// By uid, so that a write of the status is no news.
     generations: HashMap<String, i64>,
-    /// By uid: who has asked to delete it, and when.
+    /// By uid: who has asked to delete it, and until when that counts.
     deleters: HashMap<String, (String, i64)>,
     waiting: VecDeque<Change>,
     listings: HashMap<&'static str, Listing>,
+    store_was_away_at: i64,
 }
 
 impl Changes {
     pub(crate) fn applied(&self, kind: &str, object: &DynamicObject) {
         let mut change = change(kind, object);
         let mut state = self.state();
+        if let Some((_, until)) = state.deleters.get_mut(&change.uid).filter(|(_, until)| *until > now())
+            && object.metadata.deletion_timestamp.is_some()
+        {
+            *until = i64::MAX;
+        }
         if state.generations.insert(change.uid.clone(), change.generation) == Some(change.generation) {
             return;
         }
@@ -75,14 +82,17 @@ impl Changes {
 
     pub(crate) fn deletion_asked(&self, uid: String, user: String) {
         let deleters = &mut self.state().deleters;
-        deleters.retain(|_, (_, at)| *at + REQUEST_SECONDS > now());
-        deleters.insert(uid, (user, now()));
+        deleters.retain(|_, (_, at)| *at > now());
+        // Once a deletion has begun, later requests change nothing.
+        if deleters.get(&uid).is_none_or(|(_, until)| *until != i64::MAX) {
+            deleters.insert(uid, (user, now() + REQUEST_SECONDS));
+        }
     }
 
     pub(crate) fn deleted(&self, kind: &str, object: &DynamicObject) {
         let (change, mut state) = (change(kind, object), self.state());
         state.generations.remove(&change.uid);
-        let by = state.deleters.remove(&change.uid).map(|(user, _)| user);
+        let by = state.deleters.remove(&change.uid).filter(|(_, until)| *until > now()).map(|(user, _)| user);
         state.push(Change { by, ..change });
     }
 
@@ -93,7 +103,8 @@ impl Changes {
     /// In order. A listing waits for the changes before it, which say more.
     fn take_due(&self, is_last: bool) -> News {
         let mut state = self.state();
-        let is_due = |it: &&Change| is_last || it.spec.is_some() || it.by.is_some() || it.at + PEER_SECONDS <= now();
+        let has_waited = |it: &Change| it.at.max(state.store_was_away_at) + PEER_SECONDS <= now();
+        let is_due = |it: &&Change| is_last || it.spec.is_some() || it.by.is_some() || has_waited(it);
         let due = state.waiting.iter().take(MAX_AT_ONCE).take_while(is_due).count();
         let changes = state.waiting.drain(..due).collect();
         let listings = if state.waiting.is_empty() { state.listings.values().cloned().collect() } else { Vec::new() };
@@ -105,6 +116,7 @@ impl Changes {
         if was_taken {
             state.listings.retain(|_, listing| !listings.contains(listing));
         } else {
+            state.store_was_away_at = now();
             changes.into_iter().rev().for_each(|change| state.waiting.push_front(change));
         }
     }

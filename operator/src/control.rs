@@ -126,12 +126,16 @@ async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::
                 changed = keys.changed() => break has_new_keys = changed.is_ok(),
                 line = confirmations.next() => line?.ok()?,
             };
-            let Applied { serial: applied, observations } = serde_json::from_str(&line).ok()?;
+            let Applied { serial: applied, observations, cannot_export } = serde_json::from_str(&line).ok()?;
             if applied == serial {
                 enforced = sent.clone()?;
             }
             let at = jiff::Timestamp::now().as_millisecond();
-            index.hear(namespace, peer.uid.clone(), Heard { at, enforced: enforced.clone(), observations });
+            index.hear(
+                namespace,
+                peer.uid.clone(),
+                Heard { at, enforced: enforced.clone(), observations, cannot_export },
+            );
         }
     }
 }

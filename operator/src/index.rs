@@ -51,6 +51,8 @@ struct Namespace {
     pods: HashMap<String, Pod>,
     /// By pod uid, each with a serial number if it was this replica that heard it.
     heard: HashMap<String, (u64, Heard)>,
+    /// The workloads of pods that have ended unheard since the last survey.
+    ended_unheard: BTreeSet<String>,
     /// By the uids of the policies in it, until the next change.
     rendered: HashMap<Vec<String>, Arc<Rendered>>,
     changed: watch::Sender<()>,

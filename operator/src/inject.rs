@@ -14,9 +14,10 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_protocol::pod::SIDECAR_UID;
+use tracekeep_protocol::control::AUDIENCE;
+use tracekeep_protocol::pod::{RELAYING_UIDS, SIDECAR_UID};
 
-use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS, SKIP_PORTS};
+use self::capture::{ANNOTATION, Capture, MESH_CONTAINERS, SKIP_PORTS, is_meshed};
 pub(crate) use self::confine::guard_update;
 use self::containers::{PRIVATE_VOLUMES, REDIRECT, SIDECAR};
 use self::environment::Inherited;
@@ -60,8 +61,10 @@ pub(crate) enum Refusal {
         "a pod on the host's network cannot have a sidecar; turn hostNetwork off, or label it tracekeep.dev/inject=disabled"
     )]
     HostNetwork,
-    #[error("container {0} runs as user {SIDECAR_UID}, whose traffic is not captured; give it another runAsUser")]
-    SidecarUser(String),
+    #[error("container {0} runs as user {1}, whose traffic is not captured; give it another runAsUser")]
+    ReservedUser(String, u32),
+    #[error("the volume {0} has a token with the audience {AUDIENCE}, which only the sidecar may hold; remove it")]
+    OwnToken(String),
     #[error("container {0} mounts a volume that only the sidecar may read; remove that mount")]
     PrivateVolume(String),
     #[error("the annotation {ANNOTATION} is {0:?}; write redirect or proxy")]
@@ -92,9 +95,10 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
     }
     // Any pod can say that it is in a mesh.
     let trusted = if is_required { &Value::Null } else { &*pod };
-    let capture = Capture::choose(trusted, injection.namespace, injection.settings.capture)?;
-    let is_confined = is_required && capture == Capture::Redirect;
-    let is_of_a_mesh = |container: &Value| !is_confined && is_named(container, &MESH_CONTAINERS);
+    let namespace = json!(injection.namespace);
+    let (capture, has_mesh) =
+        (Capture::choose(trusted, &namespace, injection.settings.capture)?, is_meshed(trusted, &namespace));
+    let is_of_a_mesh = |container: &Value| has_mesh && is_named(container, &MESH_CONTAINERS);
     // Long price lists can wait for the operator's stream, and then long schemas: until they come, no text is kept.
     let with_only =
         |schemas: &[_]| EffectivePolicy::new(injection.policy.policies().to_vec(), Vec::new(), schemas.to_vec());
@@ -106,8 +110,11 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
         earlier
             .extend(list(&mut pod["spec"][kind]).extract_if(.., |container| is_named(container, &[SIDECAR, REDIRECT])));
     }
-    check(&pod["spec"], capture)?;
-    if is_confined {
+    // The sidecar does not watch a mesh's users for bypasses, so under a floor only the mesh may have them.
+    let reserved =
+        |container: &Value| if is_required && !is_of_a_mesh(container) { &RELAYING_UIDS[..] } else { &[SIDECAR_UID] };
+    check(&pod["spec"], reserved)?;
+    if is_required && capture == Capture::Redirect {
         confine::confine(&mut pod["spec"])?;
     }
 
@@ -146,15 +153,21 @@ pub(crate) fn inject(pod: &mut Value, injection: &Injection<'_>) -> Result<Vec<S
     Ok(warnings)
 }
 
-fn check(spec: &Value, capture: Capture) -> Result<(), Refusal> {
+fn check(spec: &Value, reserved_users: impl Fn(&Value) -> &'static [u32]) -> Result<(), Refusal> {
     if spec["hostNetwork"] == true {
         return Err(Refusal::HostNetwork);
+    }
+    let has_token = |volume: &&Value| {
+        items(&volume["projected"]["sources"]).any(|it| it["serviceAccountToken"]["audience"] == AUDIENCE)
+    };
+    if let Some(volume) = items(&spec["volumes"]).filter(has_token).find(|volume| !is_named(volume, &PRIVATE_VOLUMES)) {
+        return Err(Refusal::OwnToken(volume["name"].as_str().unwrap_or_default().to_owned()));
     }
     for container in CONTAINER_LISTS.iter().flat_map(|kind| items(&spec[kind])) {
         let name = || container["name"].as_str().unwrap_or_default().to_owned();
         let user = [container, spec].into_iter().find_map(|owner| owner["securityContext"]["runAsUser"].as_u64());
-        if capture == Capture::Redirect && user == Some(SIDECAR_UID.into()) {
-            return Err(Refusal::SidecarUser(name()));
+        if let Some(reserved) = reserved_users(container).iter().find(|reserved| user == Some((**reserved).into())) {
+            return Err(Refusal::ReservedUser(name(), *reserved));
         }
         if items(&container["volumeMounts"]).any(|mount| is_named(mount, &PRIVATE_VOLUMES)) {
             return Err(Refusal::PrivateVolume(name()));

@@ -11,7 +11,8 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, check_manifest, check_policy};
+use tracekeep_policy::{API_VERSION, Policy, check_manifest, check_policy};
+use tracekeep_protocol::coverage::INSTALLATION;
 
 use crate::config::OPERATOR;
 use crate::index::{Index, Observed};
@@ -35,10 +36,12 @@ pub(crate) async fn cluster_wide(operator: Arc<Operator>, kind: &'static str) ->
 
 pub(crate) async fn policies(operator: Arc<Operator>, kind: &'static str) -> Result<()> {
     let apply = |index: &Index, namespace: &str, policy: &DynamicObject| {
+        let checked = check_policy(&mut manifest(kind, policy));
         let observed = Observed {
             uid: policy.uid().unwrap_or_default(),
             generation: policy.metadata.generation.unwrap_or(1),
-            checked: check_policy(&mut manifest(kind, policy)),
+            unchecked: checked.is_err().then(|| Policy::unchecked(&manifest(kind, policy))).flatten(),
+            checked,
             status: serde_json::from_value(policy.data["status"].clone()).unwrap_or_default(),
         };
         index.set_policy(namespace, &policy.name_any(), observed);
@@ -73,21 +76,20 @@ pub(crate) async fn pods(operator: Arc<Operator>) -> Result<()> {
 
 /// However Tracekeep is uninstalled, its Service goes. A watch that is open outlasts the operator's permissions.
 pub(crate) async fn installation(operator: Arc<Operator>) -> Result<()> {
-    const KIND: &str = "Installation";
     let api =
         Api::namespaced_with(operator.client.clone(), &operator.config.namespace, &ApiResource::erase::<Service>(&()));
     let events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={OPERATOR}")));
     let bare = |service: &DynamicObject| DynamicObject { data: json!({}), ..service.clone() };
     let apply = |index: &Index, _: &str, service: &DynamicObject| {
-        operator.changes.applied(KIND, &bare(service));
+        operator.changes.applied(INSTALLATION, &bare(service));
         index.set_uninstalled(false);
     };
     let delete = |index: &Index, _: &str, service: &DynamicObject| {
-        operator.changes.deleted(KIND, service);
+        operator.changes.deleted(INSTALLATION, service);
         index.set_uninstalled(true);
     };
     follow(&operator, events, apply, delete, |_, listed| {
-        operator.changes.listed(KIND, listed.iter().cloned().collect())
+        operator.changes.listed(INSTALLATION, listed.iter().cloned().collect())
     })
     .await
 }

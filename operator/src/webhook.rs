@@ -38,12 +38,11 @@ pub(crate) fn router(operator: Arc<Operator>) -> Router {
 async fn policies(State(operator): State<Arc<Operator>>, Json(review): Review) -> Result<Review, StatusCode> {
     answer(&operator, "policy", review, async |request, policy| {
         // An invalid policy must not block its own deletion, which may edit its finalizers.
-        if request.old_object.as_ref().is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
-            return Ok(Vec::new());
-        }
-        let checked = check_manifest(policy).map_err(|problems| problems.to_string())?;
+        let is_same = request.old_object.as_ref().is_some_and(|old| old.data["spec"] == policy["spec"]);
+        let checked =
+            (!is_same).then(|| check_manifest(policy)).transpose().map_err(|problems| problems.to_string())?;
         changes::stamp(policy, request.old_object.as_ref(), request.user_info.username.as_deref().unwrap_or_default());
-        let Manifest::Policy(policy) = checked else { return Ok(Vec::new()) };
+        let Some(Manifest::Policy(policy)) = checked else { return Ok(Vec::new()) };
         // A policy may well be applied just before its schema.
         let missing = operator.index.missing_schemas(&policy).into_iter();
         let missing = missing.map(|missing| format!("{missing} (until it exists, no text will be kept)"));

@@ -7,14 +7,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracekeep_protocol::pod::SIDECAR_UID;
+use tracekeep_protocol::pod::RELAYING_UIDS;
 
 use crate::metrics::Metrics;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const TABLES: [&str; 2] = ["/proc/net/tcp", "/proc/net/tcp6"];
-/// Ours, and those of Istio's and Linkerd's proxies, which only pass on what others have sent.
-const RELAYING_USERS: [u32; 3] = [SIDECAR_UID, 1337, 2102];
 const DNS_PORT: u16 = 53;
 const ESTABLISHED: &str = "01";
 const LISTENING: &str = "0A";
@@ -57,7 +55,7 @@ fn outbound(table: &str) -> HashSet<(u16, SocketAddr)> {
         let is_near = remote.ip().is_loopback() || matches!(remote.ip(), IpAddr::V4(ip) if ip.is_link_local());
         !is_near && remote.ip() != local.ip() && remote.port() != DNS_PORT && !served.contains(&local.port())
     };
-    let own = sockets.into_iter().filter(|(.., state, user)| *state == ESTABLISHED && !RELAYING_USERS.contains(user));
+    let own = sockets.into_iter().filter(|(.., state, user)| *state == ESTABLISHED && !RELAYING_UIDS.contains(user));
     own.filter(|(local, remote, ..)| leaves(*local, *remote))
         .map(|(local, remote, ..)| (local.port(), remote))
         .collect()

@@ -93,7 +93,8 @@ impl Follower {
                 metrics.policy_connected.set(1);
                 backoff.reset();
             }
-            let applied = Applied { serial: enforced, observations: metrics.observations.totals() };
+            let (observations, cannot_export) = (metrics.observations.totals(), metrics.observations.cannot_export());
+            let applied = Applied { serial: enforced, observations, cannot_export };
             confirmations.send_data(control::line(&applied).into()).await?;
         }
     }

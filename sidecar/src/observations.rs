@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 use tracekeep_protocol::coverage::Observation;
 
 /// Beyond this many, subjects are counted together.
 const MAX_ENTRIES: usize = 1000;
+/// Longer than a store takes to restart.
+const CUT_OFF: Duration = Duration::from_secs(120);
 
 type Key = (&'static str, String, String);
 
@@ -16,6 +19,8 @@ pub(crate) struct Observations {
     counts: Mutex<BTreeMap<Key, Count>>,
     /// Wakes at the first of each.
     pub(crate) is_novel: Notify,
+    /// When the attempts to reach the store began to fail.
+    cut_off_since: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +41,15 @@ impl Observations {
         if count.total == 1 {
             self.is_novel.notify_one();
         }
+    }
+
+    pub(crate) fn note_export(&self, has_worked: bool) {
+        let mut since = self.cut_off_since.lock().unwrap_or_else(PoisonError::into_inner);
+        *since = since.or(Some(Instant::now())).filter(|_| !has_worked);
+    }
+
+    pub(crate) fn cannot_export(&self) -> bool {
+        self.cut_off_since.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|since| since.elapsed() > CUT_OFF)
     }
 
     /// Since the sidecar started.

@@ -121,7 +121,7 @@ impl FromRequestParts<Arc<Api>> for Sender {
         let workload =
             named.filter(|name| name.len() <= MAX_WORKLOAD_BYTES).map_or_else(|| caller.name.clone(), Into::into);
         let [cluster, namespace] = [&caller.scope.clusters, &caller.scope.namespaces].map(|only| only.concat());
-        Ok(Self(Identity { cluster, namespace, workload, pod: caller.name.clone() }))
+        Ok(Self(Identity { cluster, namespace, workload, pod: [tokens::TOKEN_POD, &caller.name].concat() }))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
 use sqlx::{AnyPool, query, query_as};
+use tokio::sync::Notify;
 use tracekeep_protocol::access::Scope;
 
 use crate::database::{Database, schema};
@@ -48,6 +49,7 @@ pub(crate) struct Backend {
     pub(crate) state: AnyPool,
     pub(crate) objects: Objects,
     pub(crate) master: MasterKey,
+    pub(crate) has_late_arrivals: Notify,
     known_senders: Mutex<HashSet<Place>>,
 }
 
@@ -98,7 +100,14 @@ impl Backend {
             }
             _ => (None, Engine::join(&engine_dir, &password)?),
         };
-        let backend = Self { database, state, objects, master, known_senders: Mutex::default() };
+        let backend = Self {
+            database,
+            state,
+            objects,
+            master,
+            has_late_arrivals: Notify::new(),
+            known_senders: Mutex::default(),
+        };
         if shards.is_empty() {
             schema::apply(&backend.database).await?;
         } else {

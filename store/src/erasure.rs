@@ -3,15 +3,18 @@
 //! A tombstone comes first, in the object store and in the state. Whatever arrives later, or comes
 //! back with a restore, is held against it.
 
+mod messages;
 mod purge;
 mod tombstones;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::{AnyConnection, query};
 use tracekeep_protocol::govern::{Erased, NewErasure, Receipt};
+use tracekeep_service::Causes;
 
 pub(crate) use self::tombstones::Tombstones;
 use crate::audit;
@@ -22,11 +25,14 @@ use crate::subject::Target;
 use crate::tokens::Caller;
 
 pub(crate) const FOLDER: &str = "erasures";
+const SALT_MICROSECONDS: i64 = 7 * 86_400 * 1_000_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Erasure {
     id: String,
     target: Target,
+    /// Gives the parts of a session that come late the same new id. It could also undo that, so it is soon forgotten.
+    salt: Option<String>,
     /// `None` until it has been verified.
     receipt: Option<Receipt>,
 }
@@ -48,11 +54,13 @@ async fn announce(db: &mut AnyConnection) -> Result<()> {
 impl Backend {
     pub(crate) async fn erase(&self, caller: &Caller, NewErasure { subject, scope }: NewErasure) -> Result<Receipt> {
         let scope = caller.narrow(scope)?;
-        let mut erasure = Erasure {
-            id: random_id(),
-            target: self.target(&subject, scope.clone(), now_micros()).await?,
-            receipt: None,
-        };
+        let mut target = self.target(&subject, scope.clone(), now_micros()).await?;
+        // An earlier erasure in a narrower scope has unlinked the spans that would lead to the rest.
+        let earlier =
+            records::all::<Erasure>(&self.state).await?.into_iter().find(|it| it.target.is_unfinished_part_of(&target));
+        let (unfinished, salt) = earlier.map(|it| (it.target.unfinished, it.salt)).unwrap_or_default();
+        target.unfinished = unfinished;
+        let mut erasure = Erasure { id: random_id(), target, salt: salt.or(Some(random_id())), receipt: None };
         let mut log = audit::begin(&self.state).await?;
         records::insert(log.db(), &erasure).await?;
         announce(log.db()).await?;
@@ -93,6 +101,7 @@ impl Backend {
 
     /// After a restore, the object store may know of erasures that the state does not, and the data may be back.
     pub(crate) async fn recover_erasures(&self) -> Result<()> {
+        self.recover_holds().await?;
         let known: BTreeSet<_> =
             records::all::<Erasure>(&self.state).await?.iter().map(|it| format!("{FOLDER}/{}.json", it.id)).collect();
         let mut unknown = self.objects.list(FOLDER).await?;
@@ -106,8 +115,24 @@ impl Backend {
         Ok(())
     }
 
+    /// Waits for batches that an erasure covers. Their text is not written, and their facts are unlinked here.
+    pub(crate) async fn erase_late_arrivals(self: Arc<Self>) -> anyhow::Result<()> {
+        loop {
+            self.has_late_arrivals.notified().await;
+            if let Err(error) = self.exclusively(self.reapply_erasures()).await {
+                tracing::warn!("late facts stay linked until the next sweep: {}", Causes(&error));
+            }
+        }
+    }
+
     /// Needs the lock.
     pub(crate) async fn reapply_erasures(&self) -> Result<()> {
+        for erasure in records::all::<Erasure>(&self.state).await? {
+            let Erasure { target, salt, .. } = &erasure;
+            if salt.is_some() && target.unfinished.is_empty() && target.until + SALT_MICROSECONDS < now_micros() {
+                self.save_erasure(&Erasure { salt: None, ..erasure }).await?;
+            }
+        }
         if self.reapply(&self.outstanding_erasures().await?).await? {
             self.await_removal_of_old_parts().await?;
         }
@@ -115,7 +140,7 @@ impl Backend {
     }
 
     /// Needs the lock. Returns whether there was anything to erase.
-    pub(crate) async fn reapply(&self, ids: &BTreeSet<String>) -> Result<bool> {
+    async fn reapply(&self, ids: &BTreeSet<String>) -> Result<bool> {
         let mut has_deleted = false;
         for id in ids {
             let Some(mut erasure) = records::get::<Erasure>(&self.state, id).await? else { continue };
@@ -133,19 +158,22 @@ impl Backend {
     async fn outstanding_erasures(&self) -> Result<BTreeSet<String>> {
         const MATCHING: &str = "
             SELECT cluster, namespace, user_key, conversation_id, toUnixTimestamp64Micro(min(start_time)) FROM owned_rows
-            WHERE user_key IN ? OR conversation_id IN ? GROUP BY cluster, namespace, user_key, conversation_id";
+            WHERE user_key IN ? OR conversation_id IN ? GROUP BY cluster, namespace, user_key, conversation_id
+            UNION ALL SELECT cluster, namespace, key, '', toUnixTimestamp64Micro(loaded_at) FROM dimension_rows WHERE dimension = 'user' AND key IN ?";
         let mut tombstones = Tombstones::default();
         tombstones.refresh(&self.state).await?;
         if tombstones.is_empty() {
             return Ok(BTreeSet::new());
         }
         let (users, conversations) = tombstones.ids();
-        let rows = self
-            .database
-            .fetch::<(String, String, String, String, i64)>(|db| db.query(MATCHING).bind(&users).bind(&conversations));
+        let rows = self.database.fetch::<(String, String, String, String, i64)>(|db| {
+            db.query(MATCHING).bind(&users).bind(&conversations).bind(&users)
+        });
         let matching = |(cluster, namespace, user, conversation, at): &(String, String, String, String, i64)| {
             tombstones.matching((cluster, namespace), user, conversation, *at).map(str::to_owned)
         };
-        Ok(rows.await?.iter().filter_map(matching).collect())
+        let unfinished =
+            records::all::<Erasure>(&self.state).await?.into_iter().filter(|it| !it.target.unfinished.is_empty());
+        Ok(rows.await?.iter().filter_map(matching).chain(unfinished.map(|it| it.id)).collect())
     }
 }

@@ -1,44 +1,27 @@
 //! What operators tell the store: how workloads stand, and who changed which policy.
 
 mod difference;
+mod latest;
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use serde::Serialize;
 use serde_json::{Value, json};
-use tracekeep_protocol::access::Scope;
-use tracekeep_protocol::coverage::{Change, Listing, News, Spell};
+use tracekeep_protocol::access::{Role, Scope};
+use tracekeep_protocol::coverage::{Change, INSTALLATION, Listing, News, Spell};
 
-use self::difference::difference;
+use self::latest::Latest;
 use crate::audit;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::state::records::{self, Record};
+use crate::state::records;
+use crate::tokens::Caller;
 
 pub(crate) const POLICY_CHANGED: &str = "policy_changed";
 /// The actor of a change that the webhook did not see.
 const UNKNOWN: &str = "(unknown)";
 /// A listing may be this much older than what another replica has already reported.
 const LISTING_LAG_SECONDS: i64 = 60;
-
-/// The latest change of one object. That of a deleted one stays, so that a late report cannot bring it back.
-#[derive(Serialize, Deserialize)]
-struct Latest {
-    cluster: String,
-    change: Change,
-}
-
-impl Record for Latest {
-    const KIND: &'static str = "policy";
-
-    fn id(&self) -> String {
-        format!("{}/{}", self.cluster, self.change.uid)
-    }
-}
-
-impl Latest {
-    fn is_outdated_by(&self, next: &Change) -> bool {
-        self.change.spec.is_some() && (next.spec.is_none() || next.generation > self.change.generation)
-    }
-}
 
 #[derive(clickhouse::Row, Serialize)]
 struct CoverageRow {
@@ -62,54 +45,62 @@ impl Backend {
         let rows: Vec<_> = spells.into_iter().map(row).collect();
         self.database.insert("coverage_rows", &rows, |row| &row.namespace).await?;
         for change in changes {
-            self.record_change(Latest { cluster: cluster.to_owned(), change }).await?;
+            self.record_change(cluster, change).await?;
         }
         for Listing { kind, at, uids } in listings {
-            let is_gone = |Latest { cluster: own, change }: &Latest| {
+            let is_gone = |Latest { cluster: own, change, .. }: &Latest| {
                 own == cluster
                     && change.kind == kind
                     && change.at + LISTING_LAG_SECONDS < at
                     && !uids.contains(&change.uid)
             };
-            for Latest { cluster, change } in records::all::<Latest>(&self.state).await?.into_iter().filter(is_gone) {
-                self.record_change(Latest { cluster, change: Change { spec: None, by: None, at, ..change } }).await?;
+            for Latest { change, .. } in records::all::<Latest>(&self.state).await?.into_iter().filter(is_gone) {
+                self.record_change(cluster, Change { spec: None, by: None, at, ..change }).await?;
             }
         }
         Ok(())
     }
 
-    async fn record_change(&self, next: Latest) -> Result<()> {
-        let is_news = |before: &Option<Latest>| before.as_ref().is_none_or(|it| it.is_outdated_by(&next.change));
+    async fn record_change(&self, cluster: &str, change: Change) -> Result<()> {
+        let id = Latest::id_of(cluster, &change);
         // Nearly all that a starting operator reports is known, and need not wait for the log's lock.
-        if !is_news(&records::get(&self.state, &next.id()).await?) {
+        if records::get::<Latest>(&self.state, &id).await?.is_some_and(|latest| latest.knows(&change)) {
             return Ok(());
         }
         let mut log = audit::begin(&self.state).await?;
-        let before = records::get::<Latest>(log.db(), &next.id()).await?;
-        if !is_news(&before) {
-            return Ok(());
+        let before = records::get::<Latest>(log.db(), &id).await?;
+        let Some((latest, difference)) = Latest::after(before, cluster, &change) else { return Ok(()) };
+        if !records::insert(log.db(), &latest).await? {
+            records::update(log.db(), &latest).await?;
         }
-        if !records::insert(log.db(), &next).await? {
-            records::update(log.db(), &next).await?;
-        }
-        let Change { kind, namespace, name, generation, spec, by, at, .. } = next.change;
-        let deed = if spec.is_none() {
-            "deleted"
-        } else if generation == 1 {
-            "created"
-        } else {
-            "edited"
+        let Change { kind, namespace, name, generation, spec, by, at, .. } = change;
+        let deed = match (spec, generation) {
+            (None, _) => "deleted",
+            (_, 1) => "created",
+            _ => "edited",
         };
-        let scope = Scope {
-            clusters: vec![next.cluster],
-            namespaces: Vec::from_iter(Some(namespace).filter(|it| !it.is_empty())),
-        };
-        let before = before.and_then(|it| it.change.spec);
-        let difference = difference(&before.unwrap_or_default(), &spec.unwrap_or_default());
+        let namespaces = Vec::from_iter(Some(namespace).filter(|it| !it.is_empty()));
         let detail = json!({
-            "scope": scope, "kind": kind, "name": name, "deed": deed, "generation": generation, "at": at, "difference": difference,
+            "scope": Scope { clusters: vec![cluster.to_owned()], namespaces }, "kind": kind, "name": name,
+            "deed": deed, "generation": generation, "at": at, "difference": difference,
         });
         log.commit(by.as_deref().unwrap_or(UNKNOWN), POLICY_CHANGED, &detail).await
+    }
+
+    /// Those that had been uninstalled, or had had every token revoked.
+    pub(crate) async fn clusters_retired_by(&self, moment: i64) -> Result<Vec<String>> {
+        let mut has_ended = BTreeMap::<_, bool>::new();
+        for Latest { cluster, change, .. } in records::all(&self.state).await? {
+            if change.kind == INSTALLATION {
+                *has_ended.entry(("installations", cluster)).or_insert(true) &=
+                    change.spec.is_none() && change.at < moment;
+            }
+        }
+        for token in records::all::<Caller>(&self.state).await?.iter().filter(|it| it.role == Role::Cluster) {
+            *has_ended.entry(("tokens", token.scope.clusters.concat())).or_insert(true) &=
+                token.revoked_at.is_some_and(|at| at < moment);
+        }
+        Ok(has_ended.into_iter().filter(|(_, has_ended)| *has_ended).map(|((_, cluster), _)| cluster).collect())
     }
 
     /// The effective policies with these hashes, from namespaces in the scope.

@@ -13,6 +13,9 @@ use crate::reveals::checked_reason;
 use crate::state::records::{self, Record};
 use crate::tokens::{Caller, check_name};
 
+/// Each is in the object store too, so that a restore cannot bring back an erasure without the hold that defers it.
+const FOLDER: &str = "holds";
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredHold {
     #[serde(flatten)]
@@ -35,6 +38,10 @@ struct HoldKey {
     hold: String,
 }
 
+fn object_name(hold: &str) -> String {
+    format!("{FOLDER}/{}.json", hex::encode(hold))
+}
+
 impl Backend {
     /// It is in force when this returns.
     pub(crate) async fn place_hold(
@@ -52,9 +59,11 @@ impl Backend {
         let wrapped_subject = subject.map(|subject| self.master.wrap(json!(subject).to_string().into()));
         let place = async {
             let mut log = audit::begin(&self.state).await?;
-            let is_new = records::insert(log.db(), &StoredHold { hold: hold.clone(), wrapped_subject }).await?;
+            let stored = StoredHold { hold: hold.clone(), wrapped_subject };
+            let is_new = records::insert(log.db(), &stored).await?;
             require(is_new, || Error::Conflict(format!("a hold is named {}; choose another name", hold.name)))?;
             log.commit(&caller.name, "hold_placed", &json!(hold)).await?;
+            self.objects.put(&object_name(&hold.name), serde_json::to_vec(&stored)?.into()).await?;
             self.refresh_holds().await
         };
         self.exclusively(place).await?;
@@ -69,16 +78,31 @@ impl Backend {
     /// Erasures that it held back are carried out before this returns.
     pub(crate) async fn release_hold(&self, caller: &Caller, name: &str) -> Result<()> {
         let release = async {
-            let mut log = audit::begin(&self.state).await?;
             let stored =
-                records::get::<StoredHold>(log.db(), name).await?.filter(|it| caller.scope.covers(&it.hold.scope));
+                records::get::<StoredHold>(&self.state, name).await?.filter(|it| caller.scope.covers(&it.hold.scope));
             let stored = stored.ok_or_else(|| Error::NotFound(format!("no hold is named {name}")))?;
+            self.objects.delete_all(&[object_name(name)]).await?;
+            let mut log = audit::begin(&self.state).await?;
             records::remove(log.db(), &stored).await?;
             log.commit(&caller.name, "hold_released", &json!(stored.hold)).await?;
             self.refresh_holds().await?;
             self.reapply_erasures().await
         };
         self.exclusively(release).await
+    }
+
+    pub(crate) async fn recover_holds(&self) -> Result<()> {
+        let recover = async {
+            for json in self.objects.get_all(self.objects.list(FOLDER).await?).await? {
+                let (stored, mut log): (StoredHold, _) =
+                    (serde_json::from_slice(&json)?, audit::begin(&self.state).await?);
+                if records::insert(log.db(), &stored).await? {
+                    log.commit(audit::THE_STORE, "hold_placed", &json!(stored.hold)).await?;
+                }
+            }
+            Ok(())
+        };
+        if self.objects.list(FOLDER).await?.is_empty() { Ok(()) } else { self.exclusively(recover).await }
     }
 
     /// Brings what has arrived since under each hold. Anything that deletes calls this first, with the lock.

@@ -4,7 +4,6 @@ pub(crate) mod feedback;
 mod lookups;
 mod rows;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -43,15 +42,8 @@ struct Job {
     sender: Identity,
     batch: Batch,
     queued: Instant,
-    answer: oneshot::Sender<Result<Written>>,
+    answer: oneshot::Sender<Result<Ack>>,
     _room: OwnedSemaphorePermit,
-}
-
-#[derive(Default)]
-pub(crate) struct Written {
-    pub(crate) ack: Ack,
-    /// Erasures that cover some of it, and must be applied again before it is acknowledged.
-    pub(crate) erasures: BTreeSet<String>,
 }
 
 pub(crate) fn busy() -> Error {
@@ -69,7 +61,7 @@ impl Ingest {
         self.room.clone().acquire_many_owned(ROOM.min(compressed_bytes * EXPANSION) as u32).await.map_err(|_| busy())
     }
 
-    pub(crate) async fn write(&self, sender: Identity, batch: Batch, room: OwnedSemaphorePermit) -> Result<Written> {
+    pub(crate) async fn write(&self, sender: Identity, batch: Batch, room: OwnedSemaphorePermit) -> Result<Ack> {
         let (answer, answered) = oneshot::channel();
         self.jobs.send(Job { sender, batch, queued: Instant::now(), answer, _room: room }).await.map_err(|_| busy())?;
         answered.await.map_err(|_| busy())?
@@ -99,18 +91,18 @@ impl Writer {
         Ok(())
     }
 
-    async fn write(&mut self, backend: &Backend, metrics: &Metrics, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
+    async fn write(&mut self, backend: &Backend, metrics: &Metrics, jobs: &mut [Job]) -> Result<Vec<Result<Ack>>> {
         let started = Instant::now();
         for Job { sender, .. } in &*jobs {
             backend.note_sender((sender.cluster.clone(), sender.namespace.clone())).await?;
         }
         self.tombstones.refresh(&backend.state).await?;
-        let erasures = lookups::drop_erased_text(backend, &self.tombstones, jobs).await?;
+        let is_late = lookups::drop_erased_text(backend, &self.tombstones, jobs).await?;
         let mut stored = lookups::stored_messages(backend, jobs).await?;
         let (mut rows, mut results) = (Rows::default(), Vec::new());
-        for (Job { sender, batch, .. }, erasures) in jobs.iter_mut().zip(erasures) {
-            let ack = rows.add(sender, std::mem::take(batch), &mut stored).map(|missing| Ack { missing });
-            results.push(ack.map(|ack| Written { ack, erasures }).map_err(Error::invalid));
+        for Job { sender, batch, .. } in jobs {
+            let missing = rows.add(sender, std::mem::take(batch), &mut stored);
+            results.push(missing.map(|missing| Ack { missing }).map_err(Error::invalid));
         }
         lookups::drop_counted_responses(backend, &mut rows.spans).await?;
         metrics.stage("prepare", started);
@@ -142,6 +134,9 @@ impl Writer {
         let arrived = rows.spans.iter().flat_map(|span| [&*span.trace_id, &*span.response_id]);
         backend.place_feedback(std::mem::take(&mut rows.feedback), arrived).await?;
         db.insert("batch_rows", &rows.stamps, |row| &row.pod).await?;
+        if is_late {
+            backend.has_late_arrivals.notify_one();
+        }
         metrics.stage("link", started);
         rows.counts()
             .into_iter()

@@ -47,7 +47,7 @@ const SPANS: &str = "
            operation, provider, request_model, response_model, response_id, conversation_id, user_key,
            strings, string_lists, integers, floats, booleans
     FROM (SELECT * FROM spans WHERE trace_id = ?) AS facts
-    LEFT JOIN (SELECT cluster, namespace, span_id, content FROM kept_spans WHERE trace_id = ?) AS kept USING (cluster, namespace, span_id)
+    LEFT JOIN (SELECT cluster, namespace, span_id, content FROM span_messages WHERE trace_id = ?) AS kept USING (cluster, namespace, span_id)
     ORDER BY start, end DESC LIMIT ?";
 
 pub(crate) async fn traces(database: &Database, scope: &Scope, filter: &TraceFilter) -> Result<TraceList> {
@@ -70,7 +70,7 @@ pub(crate) async fn traces(database: &Database, scope: &Scope, filter: &TraceFil
 /// With its text if the caller may read that, which is logged first. `id` may be the start of an id.
 pub(crate) async fn trace(backend: &Backend, caller: &Caller, id: &str) -> Result<Trace> {
     let id = complete(&backend.database, &caller.scope, id).await?;
-    let query = |sql: &str| backend.database.reading(Reader::Facts, &caller.scope).query(sql).bind(&id).bind(&id);
+    let query = |sql: &str| backend.database.reading(Reader::Text, &caller.scope).query(sql).bind(&id).bind(&id);
     let (summary, spans) = (query(&SUMMARIES.replace("{filter}", "trace_id = ?")), query(SPANS).bind(MAX_SPANS + 1));
     let (mut summary, mut spans) = tokio::try_join!(rows::<TraceSummary>(summary), rows::<StoredSpan>(spans))?;
     require(spans.len() <= MAX_SPANS, || {

@@ -46,12 +46,16 @@ impl<'a> Auditor<'a> {
         let asked =
             SECTIONS.map(|(about, sql)| async move { Result::<_>::Ok(Section::new(about, self.rows(sql).await?)) });
         let mut sections: Vec<_> = stream::iter(asked).buffered(PARALLEL_QUERIES).try_collect().await?;
+        // A cluster that had been taken out of service before the period is not missed in it.
+        let retired = self.backend.clusters_retired_by(self.since).await?;
+        let is_missed = |row: &Row| row["when"] != "since" || !retired.contains(&cell(&row["cluster"]));
+        sections.iter_mut().filter(|it| it.name == "unwatched").for_each(|it| it.rows.retain(is_missed));
         sections.push(Section::new(IDLE_ROUTES, self.idle_routes().await?));
         sections.push(self.retention(sweep_interval).await?);
         sections.push(self.budgets(ledger.standings(1, SystemTime::now()).await?));
         sections.extend(self.logged().await?);
         let about = json!({"since": time(self.since), "until": time(self.until), "scope": self.scope.to_string(), "made": time(now())});
-        Ok(Report { about: row(about), findings: findings::of(&sections), sections })
+        Ok(Report { about: row(about), findings: findings::of(&sections, &self.scope), sections })
     }
 
     async fn rows(&self, sql: &str) -> Result<Vec<Row>> {

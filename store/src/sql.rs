@@ -13,7 +13,7 @@ use crate::database::access::{Reader, TEXT_VIEW};
 use crate::error::{Error, Result};
 use crate::tokens::Caller;
 
-const MAX_LOGGED_BYTES: usize = 4096;
+const MAX_LOGGED_CHARS: usize = 4096;
 
 pub(crate) struct Statement {
     pub(crate) sql: String,
@@ -40,12 +40,11 @@ pub(crate) async fn run(backend: &Backend, caller: &Caller, statement: Statement
     // A query that hides the view's name runs as the reader that has no grant on it, so none reads text unlogged.
     let wants_text = sql.contains(TEXT_VIEW) && caller.role.may(Permission::ReadText);
     if wants_text {
-        let hash = &blake3::hash(sql.as_bytes()).to_hex()[..16];
         backend
             .log(
                 &caller.name,
                 "text_queried",
-                &json!({"sql": without_literals(&sql), "hash": hash, "scope": caller.scope}),
+                &json!({"sql": without_literals(backend, &sql).await?, "scope": caller.scope}),
             )
             .await?;
     }
@@ -65,26 +64,8 @@ fn in_its_own_words(error: clickhouse::error::Error) -> Error {
 }
 
 /// What someone searched for may be personal data, and nothing can be erased from the log.
-fn without_literals(sql: &str) -> String {
-    let (mut shown, mut chars) = (String::new(), sql.chars());
-    while let Some(c) = chars.next().filter(|_| shown.len() < MAX_LOGGED_BYTES) {
-        shown.push(c);
-        if c == '\'' {
-            while let Some(inside) = chars.next().filter(|inside| *inside != '\'') {
-                _ = (inside == '\\').then(|| chars.next());
-            }
-            shown.push_str("…'");
-        }
-    }
-    tracekeep_redact::Redactor::default().redact(shown).to_string()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_log_gets_no_searched_text() {
-        let logged =
-            super::without_literals(r"SELECT 1 FROM messages WHERE body LIKE '%O\'Neil%' OR id = 'Kim' OR 'cut");
-        assert_eq!(logged, "SELECT 1 FROM messages WHERE body LIKE '…' OR id = '…' OR '…'");
-    }
+async fn without_literals(backend: &Backend, sql: &str) -> Result<String> {
+    let normalise = backend.database.shards[0].node().store.query("SELECT leftUTF8(normalizeQueryKeepNames(?), ?)");
+    let shown = normalise.bind(sql).bind(MAX_LOGGED_CHARS).fetch_one::<String>().await?;
+    Ok(tracekeep_redact::Redactor::default().redact(shown).to_string())
 }

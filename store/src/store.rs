@@ -103,6 +103,7 @@ impl Store {
         tasks.spawn_graceful("ingest", writer.run(backend.clone(), recalls.clone(), metrics.clone()));
         tasks.spawn("calling in text", recalls.clone().run(backend.clone()));
         tasks.spawn("ending lapsed leases", ledger.clone().sweep_forever());
+        tasks.spawn("erasing what comes late", backend.clone().erase_late_arrivals());
         tasks.spawn("expiry", backend.clone().maintain(config.sweep_interval));
         if config.admin.is_some() {
             tasks.spawn("the budgets' metrics", metrics.budgets.clone().follow(ledger.clone()));

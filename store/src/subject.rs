@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tracekeep_policy::{EffectivePolicy, Policy};
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::govern::Subject;
-use tracekeep_redact::Redactor;
 
 use crate::backend::Backend;
 use crate::error::{Error, Result, require};
@@ -24,6 +25,8 @@ pub(crate) struct Target {
     pub(crate) users: BTreeSet<Key>,
     /// Of a user, these reach only the turns that name nobody, since others may share a conversation.
     pub(crate) conversations: BTreeSet<Key>,
+    /// Turns of which a hold, or the scope, has left a part that may name nobody.
+    pub(crate) unfinished: BTreeSet<String>,
 }
 
 #[derive(Clone, clickhouse::Row, Deserialize)]
@@ -39,6 +42,8 @@ pub(crate) struct Owned {
 #[derive(Default)]
 pub(crate) struct Found {
     pub(crate) rows: Vec<Owned>,
+    /// The turns that also have parts outside the scope.
+    pub(crate) reaching_out: BTreeSet<String>,
     /// Other people's turns in the user's conversations.
     pub(crate) others_turns: usize,
 }
@@ -53,6 +58,15 @@ impl Target {
     pub(crate) fn is_user(&self) -> bool {
         !self.users.is_empty()
     }
+
+    pub(crate) fn is_unfinished_part_of(&self, wider: &Self) -> bool {
+        let is_the_same = if wider.is_user() {
+            !self.users.is_disjoint(&wider.users)
+        } else {
+            !self.is_user() && !self.conversations.is_disjoint(&wider.conversations)
+        };
+        is_the_same && !self.unfinished.is_empty()
+    }
 }
 
 impl Backend {
@@ -62,8 +76,10 @@ impl Backend {
             Error::Invalid(format!("give the {}'s id", subject.kind()))
         })?;
         // Stored ids are also accepted, since those are what a query shows. One that is personal data is never stored.
-        let is_recordable = Redactor::default().find(id).is_empty()
-            && (matches!(subject, Subject::Conversation(_)) || id.starts_with("k1-") || id.starts_with("k0-"));
+        let is_recordable = match subject {
+            Subject::Conversation(_) => !self.is_personal(id).await?,
+            Subject::User(_) => id.starts_with("k1-") || id.starts_with("k0-"),
+        };
         let mut keys = BTreeSet::new();
         for (cluster, namespace) in self.places_in(&scope).await? {
             let spellings = [id, id.trim(), &id.trim().to_lowercase()]
@@ -74,7 +90,22 @@ impl Backend {
         }
         let (users, conversations) =
             if matches!(subject, Subject::User(_)) { (keys, BTreeSet::new()) } else { (BTreeSet::new(), keys) };
-        Ok(Target { scope, until, users, conversations })
+        Ok(Target { scope, until, users, conversations, unfinished: BTreeSet::new() })
+    }
+
+    /// Under the built-in detectors, or any schema that a sidecar has used.
+    async fn is_personal(&self, id: &str) -> Result<bool> {
+        let rules =
+            self.database.fetch::<String>(|db| db.query("SELECT any(rules) FROM rule_rows GROUP BY hash")).await?;
+        let policies =
+            rules.iter().filter_map(|json| serde_json::from_str(json).ok()).chain([EffectivePolicy::default()]);
+        let mut tried = HashSet::new();
+        let mut distinct = policies.filter(|it| {
+            tried.insert(
+                json!([it.schemas(), Vec::from_iter(it.policies().iter().flat_map(Policy::schema_names))]).to_string(),
+            )
+        });
+        Ok(distinct.any(|policy| !policy.redactor(|_| String::new()).find(id).is_empty()))
     }
 
     /// Whole turns, in every pod of the scope. A user's conversations are added to the target as they are found.
@@ -84,15 +115,17 @@ impl Backend {
             named.iter().filter(|row| !row.conversation_id.is_empty()).map(|row| row.key(&row.conversation_id)),
         );
         let in_conversations = self.owned_by("conversation_id", &target.conversations, target.until).await?;
-        let traces: BTreeSet<_> = named.iter().chain(&in_conversations).map(|row| &row.trace_id).collect();
+        let traces: BTreeSet<_> =
+            named.iter().chain(&in_conversations).map(|row| &row.trace_id).chain(&target.unfinished).collect();
         if traces.is_empty() {
             return Ok(Found::default());
         }
         let whole = |db: &clickhouse::Client| {
             db.query("SELECT DISTINCT ?fields FROM owned_rows WHERE trace_id IN ?").bind(Vec::from_iter(&traces))
         };
-        let mut rows = self.database.fetch::<Owned>(whole).await?;
-        rows.retain(|row| target.scope.contains(&row.cluster, &row.namespace));
+        let rows = self.database.fetch::<Owned>(whole).await?.into_iter();
+        let (mut rows, outside): (Vec<_>, Vec<_>) =
+            rows.partition(|row| target.scope.contains(&row.cluster, &row.namespace));
 
         // A sub-agent elsewhere may know the user by another id, so only a namespace that names the user can name another.
         let own_places: HashSet<_> = named.iter().map(|row| (&row.cluster, &row.namespace)).collect();
@@ -101,12 +134,14 @@ impl Backend {
                 && own_places.contains(&(&row.cluster, &row.namespace))
                 && !target.users.contains(&row.key(&row.user_key))
         };
-        let own_traces: HashSet<_> = named.iter().map(|row| &row.trace_id).collect();
+        let own_traces: HashSet<_> = named.iter().map(|row| &row.trace_id).chain(&target.unfinished).collect();
         let names_another =
             |row: &&Owned| target.is_user() && !row.user_key.is_empty() && !own_traces.contains(&row.trace_id);
         let others_traces: HashSet<_> = rows.iter().filter(names_another).map(|row| row.trace_id.clone()).collect();
         rows.retain(|row| !others_traces.contains(&row.trace_id) && !is_anothers(row));
-        Ok(Found { rows, others_turns: others_traces.len() })
+        let reaching_out =
+            outside.into_iter().map(|row| row.trace_id).filter(|id| !others_traces.contains(id)).collect();
+        Ok(Found { rows, reaching_out, others_turns: others_traces.len() })
     }
 
     async fn owned_by(&self, column: &str, keys: &BTreeSet<Key>, until: i64) -> Result<Vec<Owned>> {

@@ -12,6 +12,8 @@ use crate::state::records::{self, Record};
 
 /// Tells a token from a sidecar's credential, and lets a scanner of secrets know one.
 pub(crate) const PREFIX: &str = "tkp_";
+/// With an ingest token, this and the token's name stand for the pod. No pod's name has a colon.
+pub(crate) const TOKEN_POD: &str = "token:";
 const ROOT: &str = "root";
 const MAX_SCOPE_NAMES: usize = 100;
 

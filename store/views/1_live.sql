@@ -14,6 +14,6 @@ CREATE OR REPLACE VIEW live_coverage SQL SECURITY INVOKER AS SELECT * FROM cover
 
 -- Every row that can belong to a person, expired or not.
 CREATE OR REPLACE VIEW owned_rows SQL SECURITY INVOKER AS
-SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM span_rows
+SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM span_rows WHERE NOT is_erased
 UNION ALL SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM kept_span_rows
 UNION ALL SELECT cluster, namespace, trace_id, span_id, user_key, conversation_id, start_time FROM sealed_rows;

@@ -5,7 +5,10 @@ CREATE OR REPLACE VIEW spans {scoped} AS
 SELECT * EXCEPT (cost_nanos, run), toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd FROM all_spans;
 
 CREATE OR REPLACE VIEW kept_spans {scoped} AS
-SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason, content, findings, expires_at FROM all_kept_spans;
+SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason, notEmpty(content) AS has_text, findings, expires_at FROM all_kept_spans;
+
+-- A message's id is a plain hash, against which a guess could be checked, so ids count as text.
+CREATE OR REPLACE VIEW span_messages {scoped} AS SELECT cluster, namespace, trace_id, span_id, start_time, content FROM all_kept_spans;
 
 CREATE OR REPLACE VIEW sealed_spans {scoped} AS
 SELECT cluster, namespace, trace_id, span_id, start_time, key_version, bytes, expires_at FROM all_sealed;

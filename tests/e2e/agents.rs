@@ -116,7 +116,7 @@ pub(crate) async fn a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_
     let kept = async |trace: &str, expected: Value| {
         let asked = format!(
             "SELECT arraySort(groupArray(workload || ' ' || keep_reason)) FROM spans
-             JOIN kept_spans USING (trace_id, span_id) WHERE trace_id = '{trace}' AND notEmpty(content)"
+             JOIN kept_spans USING (trace_id, span_id) WHERE trace_id = '{trace}' AND has_text"
         );
         eventually(trace, async || (row(&asked).await[0] == expected).then_some(())).await;
     };
@@ -173,7 +173,7 @@ pub(crate) async fn a_missing_schema_withholds_text_and_a_lost_one_stays_in_forc
     let texts = async |job: &str| {
         run_job(RESTRICTED, job, &installation.agent(&["/app/agent.py"])).await;
         let ours = format!("SELECT trace_id FROM spans WHERE workload = '{job}'");
-        row(&format!("SELECT countIf(notEmpty(content)) FROM kept_spans WHERE trace_id IN ({ours})")).await[0].take()
+        row(&format!("SELECT countIf(has_text) FROM kept_spans WHERE trace_id IN ({ours})")).await[0].take()
     };
     apply(RESTRICTED, example_policy().replace("[pci]", "[pci, shop]")).await;
     accepted("SchemaNotFound").await;

@@ -69,7 +69,7 @@ async fn sidecar(request: reqwest::RequestBuilder, updated: mpsc::UnboundedSende
                 serial += 1;
                 updated.send(Instant::now()).ok()?;
             }
-            let applied = Applied { serial, observations: Vec::new() };
+            let applied = Applied { serial, observations: Vec::new(), cannot_export: false };
             confirmations.send_data(control::line(&applied).into()).await.ok()?;
         }
         Some(())

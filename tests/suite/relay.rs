@@ -196,7 +196,7 @@ async fn a_client_that_rejects_our_ca_is_tunnelled_unless_the_route_is_high_risk
         sidecar.process.counted(&format!("tracekeep_sidecar_ca_rejections_total{{host=\"{host}\"}}")).await;
         assert_eq!(pinned.post(url).json(&question("hi")).send().await.is_ok(), recovers);
     }
-    assert!(sidecar.stop().await.written.contains("rejected the pod's CA. Make it trust"));
+    assert!(sidecar.stop().await.written.contains("rejected the pod's CA. Make the client trust"));
 }
 
 #[tokio::test]

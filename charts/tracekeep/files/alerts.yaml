@@ -53,7 +53,7 @@ groups:
         annotations:
           summary: Sidecars in {{ $labels.namespace }} have dropped {{ $labels.what }} ({{ $labels.reason }}).
       - alert: TracekeepUnwatched
-        expr: absent(tracekeep_operator_leader == 1) or max(tracekeep_operator_store_reachable) == 0
+        expr: absent(tracekeep_operator_store_reachable == 1 and tracekeep_operator_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:

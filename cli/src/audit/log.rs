@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page, Tampering};
+use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page};
 use tracekeep_protocol::credential::Verifier;
 use tracekeep_service::files::{self, Readers};
 
@@ -50,10 +50,6 @@ impl std::fmt::Display for Checked {
         let (Self { entries, public_key, .. }, checkpoints) = (self, counted(self.checkpoints, "checkpoint"));
         write!(f, "The log is whole up to entry {entries}, by {checkpoints} under the key {public_key}.")
     }
-}
-
-pub(super) fn is_tampering(error: &anyhow::Error) -> bool {
-    error.is::<Tampering>()
 }
 
 pub(super) async fn verify(store: &Store, witness: Option<&Path>, output: Output) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The patterns of a route. Each kind refuses what could never match, since a route that matches
 //! nothing fails in silence.
 
+use std::sync::Arc;
+
 use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,10 +10,26 @@ use serde::{Deserialize, Serialize};
 const MAX_LENGTH: usize = 512;
 
 #[derive(Clone, Debug)]
-struct Glob(GlobMatcher);
+struct Glob {
+    pattern: Arc<str>,
+    matcher: Matcher,
+}
+
+/// Most patterns have at most one star. An automaton for each would take tens of kilobytes.
+#[derive(Clone, Debug)]
+enum Matcher {
+    Exact,
+    /// So many bytes come before the star, and so many after it.
+    Star {
+        before: usize,
+        after: usize,
+        crosses_slashes: bool,
+    },
+    Other(Arc<GlobMatcher>),
+}
 
 impl Glob {
-    fn new(pattern: &str, configure: impl FnOnce(&mut GlobBuilder<'_>)) -> Result<Self, String> {
+    fn new(pattern: &str, is_path: bool) -> Result<Self, String> {
         if pattern.is_empty() || pattern.len() > MAX_LENGTH {
             return Err(format!("a pattern has 1 to {MAX_LENGTH} characters; write * to match everything"));
         }
@@ -21,19 +39,43 @@ impl Glob {
         if pattern.contains(char::is_whitespace) || (pattern.contains([',', ';']) && !pattern.contains('{')) {
             return Err(format!("`{pattern}` looks like several patterns; write each as its own list item"));
         }
-        let mut builder = GlobBuilder::new(pattern);
-        configure(builder.case_insensitive(true));
-        let glob = builder.build().map_err(|error| {
-            format!(
-                "`{pattern}` is not a glob: {}; use * for any text, [a-z] for a range, {{a,b}} for either",
-                error.kind()
-            )
-        })?;
-        Ok(Self(glob.compile_matcher()))
+        let glob =
+            GlobBuilder::new(pattern).case_insensitive(true).literal_separator(is_path).build().map_err(|error| {
+                format!(
+                    "`{pattern}` is not a glob: {}; use * for any text, [a-z] for a range, {{a,b}} for either",
+                    error.kind()
+                )
+            })?;
+        let is_plain = |text: &str| !text.contains(['*', '?', '[', '{']);
+        let matcher = match pattern.split_once('*') {
+            None if is_plain(pattern) => Matcher::Exact,
+            Some((start, "*")) if is_plain(start) && start.len() > 1 && start.ends_with('/') => {
+                Matcher::Star { before: start.len(), after: 0, crosses_slashes: true }
+            }
+            Some((start, end)) if is_plain(start) && is_plain(end) => {
+                Matcher::Star { before: start.len(), after: end.len(), crosses_slashes: !is_path }
+            }
+            _ => Matcher::Other(glob.compile_matcher().into()),
+        };
+        Ok(Self { pattern: pattern.into(), matcher })
+    }
+
+    fn is_match(&self, text: &str) -> bool {
+        let (pattern, bytes) = (self.pattern.as_bytes(), text.as_bytes());
+        match self.matcher {
+            Matcher::Exact => pattern.eq_ignore_ascii_case(bytes),
+            Matcher::Star { before, after, crosses_slashes } => {
+                bytes.len() >= before + after
+                    && bytes[..before].eq_ignore_ascii_case(&pattern[..before])
+                    && bytes[bytes.len() - after..].eq_ignore_ascii_case(&pattern[pattern.len() - after..])
+                    && (crosses_slashes || !bytes[before..bytes.len() - after].contains(&b'/'))
+            }
+            Matcher::Other(ref automaton) => automaton.is_match(text),
+        }
     }
 
     fn pattern(&self) -> &str {
-        self.0.glob().glob()
+        &self.pattern
     }
 }
 
@@ -72,14 +114,13 @@ impl TryFrom<String> for HostGlob {
             let domain = pattern.trim_start_matches(['.', '*', '\\']);
             return Err(format!("no host starts with a dot; write `*.{domain}` for its subdomains"));
         }
-        Glob::new(pattern.trim_end_matches('.'), |_| {}).map(Self)
+        Glob::new(pattern.trim_end_matches('.'), false).map(Self)
     }
 }
 
 impl HostGlob {
     pub fn matches(&self, host: &str, port: u16) -> bool {
-        let Glob(glob) = &self.0;
-        glob.is_match(host) || (self.0.pattern().contains(':') && glob.is_match(format!("{host}:{port}")))
+        self.0.is_match(host) || (self.0.pattern().contains(':') && self.0.is_match(&format!("{host}:{port}")))
     }
 }
 
@@ -87,7 +128,7 @@ impl TryFrom<String> for PathGlob {
     type Error = String;
 
     fn try_from(pattern: String) -> Result<Self, String> {
-        let glob = Glob::new(&pattern, |builder| _ = builder.literal_separator(true))?;
+        let glob = Glob::new(&pattern, true)?;
         if !pattern.starts_with('/') && !pattern.starts_with("**") {
             let path =
                 pattern.split_once("://").map_or(&*pattern, |(_, url)| url.split_once('/').map_or("", |parts| parts.1));
@@ -108,8 +149,8 @@ impl TryFrom<String> for PathGlob {
 impl PathGlob {
     /// A trailing slash makes no difference, so `/v1/**` covers `/v1` too.
     pub fn matches(&self, path: &str) -> bool {
-        let (Glob(glob), bare) = (&self.0, path.trim_end_matches('/'));
-        glob.is_match(bare) || glob.is_match(format!("{bare}/"))
+        let bare = path.trim_end_matches('/');
+        self.0.is_match(bare) || self.0.is_match(&format!("{bare}/"))
     }
 }
 
@@ -117,12 +158,36 @@ impl TryFrom<String> for NameGlob {
     type Error = String;
 
     fn try_from(pattern: String) -> Result<Self, String> {
-        Glob::new(&pattern, |_| {}).map(Self)
+        Glob::new(&pattern, false).map(Self)
     }
 }
 
 impl NameGlob {
     pub fn matches(&self, name: &str) -> bool {
-        self.0.0.is_match(name)
+        self.0.is_match(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cuts_agree_with_the_automaton() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = |of: &[&str]| (0..random.usize(..5)).map(|_| *random.choice(of).unwrap()).collect::<String>();
+        for round in 0..600 {
+            let (pattern, is_path) = (word(&["a", "B", "/", "*", "/**", "é"]), round % 2 == 0);
+            let Ok(glob) = Glob::new(&pattern, is_path) else { continue };
+            let full = GlobBuilder::new(&pattern)
+                .case_insensitive(true)
+                .literal_separator(is_path)
+                .build()
+                .unwrap()
+                .compile_matcher();
+            for text in std::iter::repeat_with(|| word(&["A", "b", "/", "é"])).take(60) {
+                assert_eq!(glob.is_match(&text), full.is_match(&text), "{pattern} on {text}");
+            }
+        }
     }
 }

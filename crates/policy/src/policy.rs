@@ -32,6 +32,22 @@ impl Policy {
         Self { name: String::new(), namespace: String::new(), uid: String::new(), generation: 1, spec, floor: None }
     }
 
+    /// Reads a manifest that is in the standard form, whatever its faults.
+    pub fn unchecked(manifest: &serde_json::Value) -> Option<Self> {
+        let (metadata, spec) = (&manifest["metadata"], &manifest["spec"]);
+        let [name, namespace, uid] =
+            ["name", "namespace", "uid"].map(|key| metadata[key].as_str().unwrap_or_default().to_owned());
+        let floor = (manifest["kind"] == CLUSTER_KIND).then(|| Floor::deserialize(spec)).transpose().ok()?;
+        Some(Self {
+            name,
+            namespace,
+            uid,
+            generation: metadata["generation"].as_i64()?,
+            spec: TracePolicySpec::deserialize(spec).ok()?,
+            floor,
+        })
+    }
+
     /// The floor that an operator gives every pod as it is uninstalled.
     pub fn farewell() -> Self {
         let plain_relay = Some(PlainRelay { reason: "Tracekeep has been uninstalled".into() });

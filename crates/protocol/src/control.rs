@@ -31,6 +31,8 @@ pub struct Applied {
     pub serial: u64,
     /// Since the sidecar started.
     pub observations: Vec<Observation>,
+    /// Whether the store has taken nothing from it for minutes.
+    pub cannot_export: bool,
 }
 
 /// All that a client needs to reach a store.

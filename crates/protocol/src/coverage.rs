@@ -11,6 +11,9 @@ pub const MAX_NEWS_BYTES: usize = 64 << 20;
 /// `GET` with `/HASH` added gives the effective policy that a span's `tracekeep.policy.hash` names.
 pub const RULES_PATH: &str = "/v1/policies";
 
+/// The kind of a [`Change`] that installs or uninstalls Tracekeep itself.
+pub const INSTALLATION: &str = "Installation";
+
 /// The kinds of [`Observation`], each with its subject and its reason.
 pub mod seen {
     /// A host, and why a connection to it was not read.
@@ -66,10 +69,10 @@ pub enum State {
     Governed,
     NoPolicy,
     OldSidecar,
-    Stale,
-    PlainRelay,
     FailingTls,
     Bypassed,
+    Stale,
+    PlainRelay,
     OptedOut,
     MissingSidecar,
 }
@@ -127,10 +130,10 @@ impl State {
         Self::Governed,
         Self::NoPolicy,
         Self::OldSidecar,
-        Self::Stale,
-        Self::PlainRelay,
         Self::FailingTls,
         Self::Bypassed,
+        Self::Stale,
+        Self::PlainRelay,
         Self::OptedOut,
         Self::MissingSidecar,
     ];
@@ -154,7 +157,9 @@ impl State {
             Self::Governed => ("governed", None, ""),
             Self::NoPolicy => ("no_policy", Some(Warning), "Apply a TracePolicy that selects it."),
             Self::OldSidecar => ("old_sidecar", Some(Warning), "Restart the workload."),
-            Self::Stale => ("stale", Some(Error), "Let the pod reach the operator, and read its sidecar's log."),
+            Self::Stale => {
+                ("stale", Some(Error), "Let the pod reach the operator and the store, and read its sidecar's log.")
+            }
             Self::PlainRelay => ("plain_relay", Some(Error), "Delete the ClusterTracePolicy that has plainRelay."),
             Self::FailingTls => ("failing_tls", Some(Error), TRUST_FIX),
             Self::Bypassed => (

@@ -1,6 +1,6 @@
 //! What a user, a judge or the agent says about a turn afterwards.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::{Redacted, Scrub, Scrubber};
@@ -57,7 +57,7 @@ pub enum InvalidFeedback {
 #[derive(Clone, Debug)]
 pub struct Checked(Feedback);
 
-/// Feedback as it is spooled and stored.
+/// Feedback as it is spooled. It is stored for as long as its turn's facts.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Record {
     /// Random, so that one which is sent twice counts once.
@@ -66,9 +66,6 @@ pub struct Record {
     /// Unix microseconds.
     #[prost(int64, tag = "2")]
     pub given_at: i64,
-    /// Unix seconds.
-    #[prost(uint32, tag = "3")]
-    pub expires_at: u32,
     /// One of the two ids is empty.
     #[prost(string, tag = "4")]
     pub trace_id: String,
@@ -116,7 +113,7 @@ impl Scrub for Checked {
 }
 
 impl Record {
-    pub fn new(feedback: &Redacted<Checked>, given: SystemTime, lifetime: Duration) -> Self {
+    pub fn new(feedback: &Redacted<Checked>, given: SystemTime) -> Self {
         let Feedback { trace_id, response_id, name, score, label, thumbs, hand_over } = feedback.0.clone();
         let kind = match (thumbs, hand_over, score) {
             (Some(_), ..) => "thumbs",
@@ -128,7 +125,6 @@ impl Record {
         Self {
             id: fastrand::u64(..),
             given_at: given.as_micros() as i64,
-            expires_at: (given + lifetime).as_secs().try_into().unwrap_or(u32::MAX),
             trace_id: trace_id.unwrap_or_default(),
             response_id: response_id.unwrap_or_default(),
             kind: kind.to_owned(),

@@ -1,7 +1,9 @@
 //! What the webhook and the sidecar agree on inside a pod.
 
-/// Clear of Istio's and Linkerd's users (1337, 2102). The redirect lets this user's connections pass.
+/// The redirect lets this user's connections pass.
 pub const SIDECAR_UID: u32 = 7465;
+/// Ours, and those of Istio's and Linkerd's proxies, which only pass on what others have sent.
+pub const RELAYING_UIDS: [u32; 3] = [SIDECAR_UID, 1337, 2102];
 /// The proxy, on loopback only. Clear of the meshes' 150xx and 41xx ports.
 pub const PROXY_PORT: u16 = 17465;
 /// Health and metrics.

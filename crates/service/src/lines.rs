@@ -11,5 +11,10 @@ pub fn lines<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
     body: impl Stream<Item = Result<Bytes, E>>,
     max_line_bytes: usize,
 ) -> impl Stream<Item = Result<String, LinesCodecError>> {
-    FramedRead::new(StreamReader::new(body.map_err(io::Error::other)), LinesCodec::new_with_max_length(max_line_bytes))
+    // The buffer grows with need, since the operator has one for each sidecar.
+    FramedRead::with_capacity(
+        StreamReader::new(body.map_err(io::Error::other)),
+        LinesCodec::new_with_max_length(max_line_bytes),
+        256,
+    )
 }

@@ -9,6 +9,8 @@ pub(crate) struct Observed {
     pub(crate) uid: String,
     pub(crate) generation: i64,
     pub(crate) checked: Result<Policy, Problems>,
+    /// If it fails the checks, but can be read.
+    pub(crate) unchecked: Option<Policy>,
     pub(crate) status: TracePolicyStatus,
 }
 
@@ -26,13 +28,25 @@ pub(super) struct Entry {
 
 impl Entry {
     /// After a restart, the status is what remembers the last good version.
-    pub(super) fn new(Observed { uid, generation, checked, status }: Observed, before: Option<Self>) -> Self {
+    pub(super) fn new(
+        Observed { uid, generation, checked, unchecked, status }: Observed,
+        before: Option<Self>,
+    ) -> Self {
         let before = before.filter(|entry| entry.version.0 == uid);
         let version = (uid, generation);
         let (earlier, matched_routes) = match before {
             Some(same) if same.version == version => return Self { written: status, ..same },
             Some(older) => (older.good, older.matched_routes),
-            None => (status.last_good().filter(|good| good.policy.uid == version.0), Vec::new()),
+            None => {
+                // An earlier release, with milder checks, may have accepted this very generation.
+                let was_accepted = status
+                    .conditions
+                    .first()
+                    .is_some_and(|it| it.status == "True" && it.observed_generation == generation);
+                let accepted =
+                    unchecked.filter(|_| was_accepted).map(|policy| LastGood { policy, schemas: Vec::new() });
+                (accepted.or(status.last_good().filter(|good| good.policy.uid == version.0)), Vec::new())
+            }
         };
         let (good, problems) = match checked {
             Ok(policy) => (Some(LastGood { policy, schemas: earlier.map(|it| it.schemas).unwrap_or_default() }), None),

@@ -13,14 +13,19 @@ use crate::workload;
 /// How long a sidecar may lag, as it does while it starts or finds another replica, before it is stale.
 const GRACE_SECONDS: i64 = 20;
 const SILENCE_SECONDS: i64 = 3 * HEARTBEAT.as_secs() as i64;
+/// A sidecar reports before its pod runs, and another replica passes that on well within this.
+const HEARING_SECONDS: i64 = 6;
 const MAX_NAMED_HOSTS: usize = 3;
+pub(super) const NEVER_HEARD: &str = "No sidecar has reported from it.";
 
 pub(super) struct Pod {
     pub(super) labels: Labels,
     pub(super) workload: String,
     sidecar_image: Option<String>,
     lags_since: Option<i64>,
-    /// With its cause, as of the last survey. `None` for a pod that is none of our business.
+    /// If it ends so, it was never governed, however briefly it ran.
+    pub(super) is_unheard: bool,
+    /// With its cause, as of the last survey. `None` for a pod that is none of our business, or not yet heard from.
     pub(super) state: Option<(State, String)>,
 }
 
@@ -31,6 +36,7 @@ pub(crate) struct Heard {
     pub(crate) at: i64,
     pub(crate) enforced: Vec<Version>,
     pub(crate) observations: Vec<Observation>,
+    pub(crate) cannot_export: bool,
 }
 
 impl Heard {
@@ -60,13 +66,15 @@ impl Heard {
 
 impl Pod {
     pub(super) fn new(metadata: &ObjectMeta, before: Option<Self>) -> Self {
-        let (lags_since, state) = before.map(|pod| (pod.lags_since, pod.state)).unwrap_or_default();
+        let (lags_since, is_unheard, state) =
+            before.map(|pod| (pod.lags_since, pod.is_unheard, pod.state)).unwrap_or_default();
         let sidecar_image = metadata.annotations.as_ref().and_then(|all| all.get(IMAGE_ANNOTATION)).cloned();
         Self {
             labels: metadata.labels.clone().unwrap_or_default(),
             workload: workload::name(metadata),
             sidecar_image,
             lags_since,
+            is_unheard,
             state,
         }
     }
@@ -87,14 +95,19 @@ impl Pod {
         wanted: &Rendered,
         image: &str,
         now: i64,
-    ) -> (State, String) {
+    ) -> Option<(State, String)> {
         let lag = match heard {
-            None => Some("No sidecar has reported from it."),
+            None => Some(NEVER_HEARD),
             Some(heard) if heard.is_silent(now) => Some("Its sidecar has fallen silent."),
+            Some(heard) if heard.cannot_export => Some("Its sidecar cannot reach the store."),
             Some(heard) => (heard.enforced != wanted.versions).then_some("Its sidecar enforces an older policy."),
         };
         self.lags_since = lag.and(self.lags_since.or(Some(now)));
         let is_stale = self.lags_since.is_some_and(|since| since + GRACE_SECONDS <= now);
+        self.is_unheard = heard.is_none() && self.lags_since.is_some_and(|since| since + HEARING_SECONDS <= now);
+        if heard.is_none() && !is_stale {
+            return None;
+        }
         let states = [
             heard.and_then(Heard::gap),
             wanted
@@ -108,6 +121,6 @@ impl Pod {
                 .map(|own| (State::OldSidecar, format!("It runs {own}."))),
             (!wanted.has_policy).then(|| (State::NoPolicy, NO_POLICY.to_owned())),
         ];
-        states.into_iter().flatten().max().unwrap_or((State::Governed, String::new()))
+        states.into_iter().flatten().max().or(Some((State::Governed, String::new())))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tracekeep_policy::{Coverage, Gap, Intake, PodLabels};
 use tracekeep_protocol::coverage::{Spell, State, seen};
 
-use super::pods::{Heard, Pod};
+use super::pods::{Heard, NEVER_HEARD, Pod};
 use super::{Index, Inner, Namespace};
 
 /// The most that a status lists of anything.
@@ -20,15 +20,17 @@ impl Index {
             if inner.assess_pods(name, sidecar_image, now) {
                 self.mark_stale_with_floors(name);
             }
-            for pod in inner.namespaces.get(name).into_iter().flat_map(|it| it.pods.values()) {
-                let Some((state, cause)) = pod.state.clone() else { continue };
-                let (namespace, workload, capture) =
-                    (name.clone(), pod.workload.clone(), pod.capture().cloned().unwrap_or_default());
+            let Some(own) = inner.namespaces.get_mut(name) else { continue };
+            let ended = std::mem::take(&mut own.ended_unheard)
+                .into_iter()
+                .map(|it| (it, (State::Stale, NEVER_HEARD.to_owned()), None));
+            let running =
+                own.pods.values().filter_map(|pod| Some((pod.workload.clone(), pod.state.clone()?, pod.capture())));
+            for (workload, (state, cause), capture) in running.chain(ended) {
+                let (namespace, capture) = (name.clone(), capture.cloned().unwrap_or_default());
                 let key = (namespace.clone(), workload.clone(), state);
-                spells
-                    .entry(key)
-                    .or_insert(Spell { namespace, workload, state, cause, capture, pods: 0, since: now, until: now })
-                    .pods += 1;
+                let spell = Spell { namespace, workload, state, cause, capture, pods: 0, since: now, until: now };
+                spells.entry(key).or_insert(spell).pods += 1;
             }
         }
         spells.into_values().collect()
@@ -43,20 +45,16 @@ impl Inner {
         heard.retain(|uid, (_, heard)| pods.contains_key(uid) || !heard.is_silent(now));
         let (mut pods, of_namespace, mut has_changed) = (std::mem::take(pods), labels.clone(), false);
         for (uid, pod) in &mut pods {
-            let state = if pod.capture().is_some() || self.namespaces[name].heard.contains_key(uid) {
+            let labels = PodLabels { namespace: name, of_namespace: &of_namespace, own: &pod.labels };
+            let intake = Intake::of(labels, self.governing(name, &pod.labels).into_iter().map(|good| &good.policy));
+            // One that has kept the webhook away may only be posing.
+            let has_sidecar = intake != Intake::OptedOut
+                && (pod.capture().is_some() || self.namespaces[name].heard.contains_key(uid));
+            let state = if has_sidecar {
                 let wanted = self.rendered(name, &pod.labels);
-                Some(pod.assess(
-                    self.namespaces[name].heard.get(uid).map(|(_, heard)| heard),
-                    &wanted,
-                    sidecar_image,
-                    now,
-                ))
+                pod.assess(self.namespaces[name].heard.get(uid).map(|(_, heard)| heard), &wanted, sidecar_image, now)
             } else {
-                let labels = PodLabels { namespace: name, of_namespace: &of_namespace, own: &pod.labels };
-                Pod::unsupervised(Intake::of(
-                    labels,
-                    self.governing(name, &pod.labels).into_iter().map(|good| &good.policy),
-                ))
+                Pod::unsupervised(intake)
             };
             has_changed |= pod.state != state;
             pod.state = state;

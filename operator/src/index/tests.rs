@@ -9,7 +9,7 @@ fn apply_with(index: &Index, namespace: &str, generation: i64, spec: &Value, sta
     let metadata = json!({"name": "p", "namespace": namespace, "uid": uid, "generation": generation});
     let checked =
         check_policy(&mut json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}));
-    index.set_policy(namespace, "p", Observed { uid: uid.into(), generation, checked, status });
+    index.set_policy(namespace, "p", Observed { uid: uid.into(), generation, checked, unchecked: None, status });
 }
 
 fn apply(index: &Index, generation: i64, spec: &Value) {
@@ -42,7 +42,7 @@ fn hear(index: &Index, uid: &str, generation: i64, seen: &[(&str, &str, &str)]) 
         count: 1,
     };
     let (enforced, observations) = (vec![("u".into(), generation)], seen.iter().map(observation).collect());
-    index.hear("shop", uid.into(), Heard { at: 0, enforced, observations });
+    index.hear("shop", uid.into(), Heard { at: 0, enforced, observations, cannot_export: false });
 }
 
 fn standing(index: &Index) -> Standing {
@@ -132,7 +132,7 @@ fn each_pod_gets_its_state_and_a_lag_counts_only_once_it_lasts() {
     hear(&index, "old", 2, &[(seen::TUNNELLED, "example.org", seen::NO_ROUTE)]);
     hear(&index, "pinned", 2, &[(seen::CA_REJECTED, "api.openai.com", "")]);
     let states = |now| index.survey("new", &[], now).iter().map(|it| it.state.name()).collect::<Vec<_>>().join(" ");
-    assert_eq!(states(1), "bypassed governed missing_sidecar governed old_sidecar failing_tls governed");
+    assert_eq!(states(1), "bypassed governed missing_sidecar governed old_sidecar failing_tls");
     assert_eq!(states(30), "bypassed stale missing_sidecar governed old_sidecar failing_tls stale");
 
     let coverage = standing(&index).coverage;
@@ -142,5 +142,7 @@ fn each_pod_gets_its_state_and_a_lag_counts_only_once_it_lasts() {
         json!([["idle"], ["example.org"], 40])
     );
     index.set_uninstalled(true);
-    assert!(states(31).starts_with("bypassed plain_relay"));
+    assert!(states(31).starts_with("plain_relay plain_relay"));
+    index.remove_pod("shop", "poser");
+    assert_eq!([states(32).ends_with("stale"), states(33).ends_with("stale")], [true, false]);
 }

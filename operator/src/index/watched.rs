@@ -47,7 +47,10 @@ impl Index {
 
     pub(crate) fn remove_pod(&self, namespace: &str, uid: &str) {
         self.edit(namespace, |namespace| {
-            _ = (namespace.pods.remove(uid), namespace.heard.remove(uid));
+            namespace.heard.remove(uid);
+            namespace
+                .ended_unheard
+                .extend(namespace.pods.remove(uid).filter(|pod| pod.is_unheard).map(|pod| pod.workload));
             false
         });
     }

@@ -24,34 +24,45 @@ pub(super) enum Capture {
 
 impl Capture {
     /// The redirect, unless it is forbidden or a mesh has its own: proxy variables miss some clients in silence.
-    pub(super) fn choose(pod: &Value, namespace: &ObjectMeta, configured: Option<Self>) -> Result<Self, Refusal> {
-        let namespace = serde_json::json!(namespace);
-        let marked = |kind: &str, key: &str| {
-            [&pod["metadata"], &namespace].into_iter().find_map(|metadata| metadata[kind][key].as_str())
-        };
-        if let Some(chosen) = marked("annotations", ANNOTATION) {
+    pub(super) fn choose(pod: &Value, namespace: &Value, configured: Option<Self>) -> Result<Self, Refusal> {
+        if let Some(chosen) = marked(pod, namespace, "annotations", ANNOTATION) {
             return serde_json::from_value(chosen.to_lowercase().into())
                 .map_err(|_| Refusal::UnknownCapture(chosen.to_owned()));
         }
         let forbids_net_admin = namespace["labels"]["pod-security.kubernetes.io/enforce"]
             .as_str()
             .is_some_and(|level| level != "privileged");
-        // A mesh's injector may run after ours, so its labels count as well as its containers.
-        let meshed = CONTAINER_LISTS
-            .iter()
-            .flat_map(|kind| items(&pod["spec"][kind]))
-            .any(|container| is_named(container, &MESH_CONTAINERS))
-            || marked("labels", "istio.io/dataplane-mode") == Some("ambient")
-            || marked("labels", "istio-injection") == Some("enabled")
-            || marked("labels", "istio.io/rev").is_some()
-            || marked("annotations", "linkerd.io/inject") == Some("enabled");
-        Ok(configured.unwrap_or(if forbids_net_admin || meshed { Self::Proxy } else { Self::Redirect }))
+        Ok(configured.unwrap_or(if forbids_net_admin || is_meshed(pod, namespace) {
+            Self::Proxy
+        } else {
+            Self::Redirect
+        }))
     }
 }
 
+/// The pod's label or annotation, or else that in its namespace's metadata.
+fn marked<'a>(pod: &'a Value, namespace: &'a Value, kind: &str, key: &str) -> Option<&'a str> {
+    [&pod["metadata"], namespace].into_iter().find_map(|metadata| metadata[kind][key].as_str())
+}
+
+/// A mesh's injector may run after ours, so its labels count as well as its containers.
+pub(super) fn is_meshed(pod: &Value, namespace: &Value) -> bool {
+    let marked = |kind, key| marked(pod, namespace, kind, key);
+    CONTAINER_LISTS
+        .iter()
+        .flat_map(|kind| items(&pod["spec"][kind]))
+        .any(|container| is_named(container, &MESH_CONTAINERS))
+        || marked("labels", "istio.io/dataplane-mode") == Some("ambient")
+        || marked("labels", "istio-injection") == Some("enabled")
+        || marked("labels", "istio.io/rev").is_some()
+        || marked("annotations", "linkerd.io/inject") == Some("enabled")
+}
+
 pub(super) fn skipped_ports(pod: &Value, namespace: &ObjectMeta) -> Result<Vec<u16>, Refusal> {
-    let shared = namespace.annotations.as_ref().and_then(|all| all.get(SKIP_PORTS)).map(String::as_str);
-    let written = pod["metadata"]["annotations"][SKIP_PORTS].as_str().or(shared).unwrap_or_default();
-    let ports = written.split([',', ';', ' ']).filter(|port| !port.is_empty());
-    ports.map(|port| port.parse().map_err(|_| Refusal::UnknownPort(port.to_owned()))).collect()
+    let namespace = serde_json::json!(namespace);
+    let ports = marked(pod, &namespace, "annotations", SKIP_PORTS).unwrap_or_default().split([',', ';', ' ']);
+    ports
+        .filter(|port| !port.is_empty())
+        .map(|port| port.parse().map_err(|_| Refusal::UnknownPort(port.to_owned())))
+        .collect()
 }

@@ -57,7 +57,7 @@ fn confine_container(container: &mut Value, pods_user: Option<u64>) -> Result<()
     match context["runAsUser"].as_u64().or(pods_user) {
         // Its image could name the sidecar's.
         None => return Err(Refusal::UnknownUser(name)),
-        Some(user) if user == u64::from(SIDECAR_UID) => return Err(Refusal::SidecarUser(name)),
+        Some(user) if user == u64::from(SIDECAR_UID) => return Err(Refusal::ReservedUser(name, SIDECAR_UID)),
         Some(_) => {}
     }
     let added = items(&context["capabilities"]["add"]).filter_map(Value::as_str).map(str::to_uppercase);

@@ -126,7 +126,13 @@ fn a_container_that_poses_as_the_sidecar_is_replaced() {
 fn a_pod_that_cannot_be_governed_is_refused() {
     let refusal = |pod: Value| injected(pod, &json!({})).unwrap_err();
     assert_eq!(refusal(pod(&json!({"hostNetwork": true}))), Refusal::HostNetwork);
-    assert_eq!(refusal(pod(&json!({"securityContext": {"runAsUser": 7465}}))), Refusal::SidecarUser("agent".into()));
+    assert_eq!(
+        refusal(pod(&json!({"securityContext": {"runAsUser": 7465}}))),
+        Refusal::ReservedUser("agent".into(), 7465)
+    );
+    let token =
+        json!({"name": "mine", "projected": {"sources": [{"serviceAccountToken": {"audience": "tracekeep.dev"}}]}});
+    assert_eq!(refusal(pod(&json!({"volumes": [token]}))), Refusal::OwnToken("mine".into()));
     let reader = json!({"containers": [{"name": "agent", "volumeMounts": [{"name": "tracekeep-state"}]}]});
     assert_eq!(refusal(pod(&reader)), Refusal::PrivateVolume("agent".into()));
     let socks = json!({"containers": [{"name": "agent", "env": [{"name": "HTTPS_PROXY", "value": "socks5://proxy"}]}]});
@@ -164,11 +170,15 @@ fn under_a_floor_that_requires_it_no_pod_slips_away() {
     );
     assert_eq!(required(annotated), Err(Refusal::OwnAnnotation("tracekeep.dev/skip-ports")));
     assert_eq!(required(powerful), Err(Refusal::TooPowerful("agent".into(), "CAP_NET_ADMIN".into())));
+    assert_eq!(
+        required(pod(&json!({"securityContext": {"runAsUser": 1337}}))),
+        Err(Refusal::ReservedUser("agent".into(), 1337))
+    );
     assert_eq!(required(pod(&json!({}))), Err(Refusal::UnknownUser("agent".into())));
 
     let (mut swapped, mut debugged) = (confined.clone(), confined.clone());
     swapped["spec"]["initContainers"][1]["image"] = "mine".into();
     debugged["spec"]["ephemeralContainers"] = json!([{"name": "debug", "securityContext": {"runAsUser": 7465}}]);
     assert_eq!(guard_update(&mut swapped, &confined), Err(Refusal::SidecarImage));
-    assert_eq!(guard_update(&mut debugged, &confined), Err(Refusal::SidecarUser("debug".into())));
+    assert_eq!(guard_update(&mut debugged, &confined), Err(Refusal::ReservedUser("debug".into(), 7465)));
 }

@@ -17,6 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 pub(crate) trait Destination {
     /// Batches laid end to end are one. Those that have piled up go together, up to this size.
     const MERGED_BYTES: u64 = 1 << 20;
+    const IS_THE_STORE: bool = false;
 
     fn deliver(&mut self, batch: Bytes) -> impl Future<Output = Result<(), DeliveryError>> + Send;
 }
@@ -72,7 +73,11 @@ pub(crate) async fn send_all<D: Destination>(spool: &Spool, mut destination: D, 
             if entries.is_empty() {
                 continue;
             }
-            match destination.deliver(merged.into()).await {
+            let delivered = destination.deliver(merged.into()).await;
+            if D::IS_THE_STORE {
+                spool.metrics.observations.note_export(!matches!(delivered, Err(DeliveryError::Unavailable(_))));
+            }
+            match delivered {
                 Ok(()) => {
                     entries.iter().for_each(|entry| spool.remove(*entry, None));
                     spool.metrics.exported.get_or_create(&[("destination", name)]).inc_by(entries.len() as u64);

@@ -36,6 +36,7 @@ impl StoreClient {
 
 impl Destination for StoreClient {
     const MERGED_BYTES: u64 = 4 << 20;
+    const IS_THE_STORE: bool = true;
 
     async fn deliver(&mut self, spooled: Bytes) -> Result<(), DeliveryError> {
         let mut batch = Batch::decode(spooled).map_err(DeliveryError::rejected)?;

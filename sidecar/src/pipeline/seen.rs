@@ -86,11 +86,14 @@ impl Seen {
             let same_name = print.names.iter().flatten().any(|name| reported.names.contains(&Some(*name)));
             let tokens = print.output_tokens.zip(reported.output_tokens).map(|(ours, theirs)| ours == theirs);
             // Their span of a call encloses ours, while ours of a tool, which we infer, encloses theirs.
-            let overlaps = if is_tool {
-                seen.start <= end + SLACK && start <= seen.end + SLACK
-            } else {
-                start <= seen.start + SLACK && seen.end <= end + SLACK
+            let within = |slack: Duration| {
+                if is_tool {
+                    seen.start <= end + slack && start <= seen.end + slack
+                } else {
+                    start <= seen.start + slack && seen.end <= end + slack
+                }
             };
+            let overlaps = within(SLACK);
             let alike = overlaps
                 && if is_tool { same_name } else { tokens.unwrap_or(same_name || reported.names == [None; 2]) };
             let apart = seen.end.duration_since(end).unwrap_or_else(|before| before.duration());
@@ -98,6 +101,8 @@ impl Seen {
                 same_id && overlaps,
                 alike,
                 !seen.claimed,
+                // A slow client's span may end nearer to the next call than to its own.
+                within(Duration::ZERO),
                 tokens == Some(true),
                 std::cmp::Reverse(apart),
             ))

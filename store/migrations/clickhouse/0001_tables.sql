@@ -113,7 +113,7 @@ CREATE TABLE IF NOT EXISTS message_rows (
     expires_at DateTime('UTC') CODEC(ZSTD)
 ) ENGINE = {replacing}()
 PARTITION BY toDate(expires_at)
-ORDER BY (id, cluster, namespace, expires_at)
+ORDER BY (id, cluster, namespace, expires_at, object)
 SETTINGS {settings}, index_granularity = 1024;
 
 -- The raw tier's objects. A row is written before its object, so that no object is ever unknown.

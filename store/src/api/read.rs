@@ -8,7 +8,6 @@ use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use tracekeep_policy::{Call, EffectivePolicy};
 use tracekeep_protocol::access::Permission::{GiveFeedback, ReadFacts};
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::budget::{self, Standing, StandingFilter};
@@ -72,9 +71,7 @@ async fn give_feedback(State(api): Shared, caller: Caller, Json(mut given): Json
     if let Some(start) = given.trace_id.as_mut().filter(|_| caller.role.may(ReadFacts)) {
         *start = query::complete(&api.backend.database, &caller.scope, start).await?;
     }
-    let lifetime = EffectivePolicy::default().treatment(&Call::default()).facts_lifetime;
-    let record =
-        Record::new(&Redactor::default().redact(given.check().map_err(Error::invalid)?), SystemTime::now(), lifetime);
+    let record = Record::new(&Redactor::default().redact(given.check().map_err(Error::invalid)?), SystemTime::now());
     api.backend.place_feedback(vec![Given::new(&record, caller.info.scope, "")], std::iter::empty()).await?;
     api.recalls.news.notify_one();
     Ok(StatusCode::ACCEPTED)

@@ -16,7 +16,7 @@ use tracekeep_protocol::recall::{self, Listener};
 
 use super::{Api, Sender, Shared, to_the_end};
 use crate::error::{Error, Result, require};
-use crate::ingest::{Written, busy};
+use crate::ingest::busy;
 use crate::recall::Holder;
 
 const INGEST_TIMEOUT: Duration = Duration::from_secs(50);
@@ -65,12 +65,7 @@ async fn write(api: &Api, sender: Identity, body: Body) -> Result<Ack> {
     }?;
     api.metrics.stage("decode", admitted);
 
-    let Written { ack, erasures } = api.ingest.write(sender, batch, room).await?;
-    if !erasures.is_empty() {
-        let backend = api.backend.clone();
-        to_the_end(async move { backend.exclusively(backend.reapply(&erasures)).await }).await?;
-    }
-    Ok(ack)
+    api.ingest.write(sender, batch, room).await
 }
 
 async fn leases(State(api): Shared, Sender(sender): Sender, Json(sync): Json<Sync>) -> Result<Json<Answer>> {

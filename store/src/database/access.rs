@@ -37,10 +37,12 @@ const FACT_VIEWS: [&str; 19] = [
     "dim_prompt_version",
     "dim_user",
 ];
-/// The only view with text in it.
+/// In the name of each view that only a reader of text may query.
 pub(crate) const TEXT_VIEW: &str = "messages";
 
+/// ClickHouse's own log of queries would keep what an erasure removes, and what readers searched for.
 const WRITER_SETTINGS: &str = "
+      <log_queries>0</log_queries>
       <max_query_size>268435456</max_query_size>
       <mutations_sync>2</mutations_sync>
       <allow_nondeterministic_mutations>1</allow_nondeterministic_mutations>
@@ -50,6 +52,9 @@ const WRITER_SETTINGS: &str = "
       <max_partitions_per_insert_block>0</max_partitions_per_insert_block>";
 const READER_SETTINGS: &str = "
       <readonly>1</readonly>
+      <log_queries>0</log_queries>
+      <max_bytes_before_external_group_by>700000000</max_bytes_before_external_group_by>
+      <max_bytes_before_external_sort>700000000</max_bytes_before_external_sort>
       <max_execution_time>60</max_execution_time>
       <max_memory_usage>2000000000</max_memory_usage>
       <output_format_json_quote_64bit_integers>0</output_format_json_quote_64bit_integers>";
@@ -124,7 +129,7 @@ pub(crate) fn users_file(password: &str, network: &str, more: &str) -> String {
             &format!("\n      <databases><{NAME}>{filters}\n      </{NAME}></databases>"),
         ),
         user(Reader::Facts.user(), "tracekeep_reader", &views(&[]), ""),
-        user(Reader::Text.user(), "tracekeep_reader", &views(&[TEXT_VIEW]), ""),
+        user(Reader::Text.user(), "tracekeep_reader", &views(&[TEXT_VIEW, "span_messages"]), ""),
     ];
     format!(
         "<clickhouse>
@@ -132,7 +137,7 @@ pub(crate) fn users_file(password: &str, network: &str, more: &str) -> String {
     <default/>
     <tracekeep_store>{WRITER_SETTINGS}
     </tracekeep_store>
-    <tracekeep_scoped/>
+    <tracekeep_scoped><log_queries>0</log_queries></tracekeep_scoped>
     <tracekeep_reader>{READER_SETTINGS}
     </tracekeep_reader>
   </profiles>

@@ -8,20 +8,18 @@ use tracekeep_genai::attr;
 use tracekeep_protocol::govern::Erased;
 
 use super::Erasure;
+use super::messages::THESE_MESSAGES;
 use crate::backend::{Backend, random_id};
 use crate::database::NAME;
 use crate::error::{Error, Result, require};
-use crate::subject::{Found, Owned};
+use crate::subject::{Found, Owned, Target};
 
 /// Facts by which a turn could still be traced to its person.
 const LINKING_FACTS: [&str; 4] = [attr::GIVEN_CONVERSATION_ID, attr::BUSINESS_ID, attr::INPUT_HASH, attr::OUTPUT_HASH];
 /// Statements name spans alone, since ClickHouse keeps the text of its last mutation.
-const THESE_SPANS: &str = "trace_id IN ? AND concat(trace_id, span_id, cluster, '/', namespace) IN ?";
-const THESE_MESSAGES: &str = "concat(cluster, '/', namespace, '/', id) IN ?";
-const REFERENCES: &str =
-    "SELECT DISTINCT concat(cluster, '/', namespace, '/', arrayJoin(flatten(mapValues(content)))) AS message";
+pub(super) const THESE_SPANS: &str = "trace_id IN ? AND concat(trace_id, span_id, cluster, '/', namespace) IN ?";
 /// A batch that was let in just before the tombstone lands within this time, or is caught by the next sweep.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
+pub(super) const SETTLING_TIME: Duration = Duration::from_secs(1);
 const ROUNDS: usize = 5;
 const FILES_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -38,7 +36,6 @@ impl Backend {
         self.save_erasure(erasure).await?;
         tokio::time::sleep(SETTLING_TIME).await;
         let mut whole = self.purge(erasure).await?;
-        self.forget_user(erasure).await?;
         for round in 1.. {
             let Purged { erased, objects, .. } = self.purge(erasure).await?;
             if erased.turns == 0 {
@@ -63,11 +60,8 @@ impl Backend {
     /// Text first and facts last, so that after a crash the facts still lead to whatever is left.
     pub(super) async fn purge(&self, erasure: &mut Erasure) -> Result<Purged> {
         self.refresh_holds().await?;
-        let known = erasure.target.conversations.len();
-        let Found { rows, others_turns } = self.find(&mut erasure.target).await?;
-        if erasure.target.conversations.len() > known {
-            self.save_erasure(erasure).await?;
-        }
+        let known = (erasure.target.conversations.len(), erasure.target.unfinished.clone());
+        let Found { rows, reaching_out, others_turns } = self.find(&mut erasure.target).await?;
         let held: HashSet<_> = self
             .database
             .fetch::<String>(|db| db.query("SELECT DISTINCT key FROM hold_keys"))
@@ -80,6 +74,15 @@ impl Backend {
         let traces_of =
             |rows: &[Owned]| Vec::from_iter(rows.iter().map(|row| row.trace_id.clone()).collect::<BTreeSet<_>>());
         let (traces, held_turns) = (traces_of(&rows), traces_of(&held).len() as u64);
+        erasure.target.unfinished = traces_of(&held).into_iter().chain(reaching_out).collect();
+        // A turn stays on the list until a later round finds nothing of it, in case this one is cut short.
+        erasure.target.unfinished.extend(traces.iter().filter(|id| known.1.contains(*id)).cloned());
+        if (erasure.target.conversations.len(), &erasure.target.unfinished) != (known.0, &known.1) {
+            self.save_erasure(erasure).await?;
+        }
+        if held.is_empty() {
+            self.forget_user(&erasure.target).await?;
+        }
         if rows.is_empty() {
             return Ok(Purged {
                 erased: Erased { held_turns, ..Erased::default() },
@@ -93,7 +96,8 @@ impl Backend {
             .collect();
         let these = |query: Query| query.bind(&traces).bind(&spans);
 
-        let messages = self.messages_only_in(&rows, &these).await?;
+        let (messages, shared) = self.messages_of(&rows, &these).await?;
+        self.shorten(&shared).await?;
         let mut objects = self.delete_objects("message_rows", THESE_MESSAGES, |query| query.bind(&messages)).await?;
         objects.extend(self.delete_objects("sealed_rows", THESE_SPANS, these).await?);
         self.delete_rows("message_rows", THESE_MESSAGES, |query| query.bind(&messages)).await?;
@@ -101,7 +105,7 @@ impl Backend {
             self.delete_rows("sealed_rows", THESE_SPANS, these),
             self.delete_rows("kept_span_rows", THESE_SPANS, these)
         )?;
-        self.unlink(these).await?;
+        self.unlink(&erasure.salt.clone().unwrap_or_else(random_id), these).await?;
         let erased = Erased {
             turns: traces.len() as u64,
             messages: messages.len() as u64,
@@ -111,40 +115,15 @@ impl Backend {
         Ok(Purged { erased, others_turns, objects })
     }
 
-    /// Those that no other span refers to. So also are the copies that are waiting for their sweep,
-    /// of which nobody knows any more whose they were.
-    async fn messages_only_in(&self, rows: &[Owned], these: &impl Fn(Query) -> Query) -> Result<Vec<String>> {
-        const LINGERING: &str = "SELECT DISTINCT concat(cluster, '/', namespace, '/', id) FROM message_rows
-            WHERE expires_at < now() + INTERVAL 1 DAY AND concat(cluster, '/', namespace) IN ?";
-        let places = Vec::from_iter(
-            rows.iter().map(|row| format!("{}/{}", row.cluster, row.namespace)).collect::<BTreeSet<_>>(),
-        );
-        let (own, by_others) = (
-            format!("{REFERENCES} FROM kept_span_rows WHERE {THESE_SPANS}"),
-            format!("{REFERENCES} FROM live_kept_spans WHERE NOT ({THESE_SPANS}) AND message IN ?"),
-        );
-        let mut doomed = self.database.fetch::<String>(|db| these(db.query(&own))).await?;
-        doomed.extend(self.database.fetch::<String>(|db| db.query(LINGERING).bind(&places)).await?);
-        // A message is written just before the span that refers to it.
-        tokio::time::sleep(SETTLING_TIME).await;
-        let shared: HashSet<_> =
-            self.database.fetch::<String>(|db| these(db.query(&by_others)).bind(&doomed)).await?.into_iter().collect();
-        Ok(doomed
-            .into_iter()
-            .filter(|message| !shared.contains(message))
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect())
-    }
-
     /// Sessions still count, under ids that lead nowhere.
-    async fn unlink(&self, these: impl Fn(Query) -> Query) -> Result<()> {
-        let salt = random_id();
+    async fn unlink(&self, salt: &str, these: impl Fn(Query) -> Query) -> Result<()> {
         let anew = |column: &str| {
-            format!("{column} = if({column} = '', '', concat('erased-', lower(hex(sipHash64('{salt}', {column})))))")
+            format!(
+                "{column} = if({column} = '' OR startsWith({column}, 'erased-'), {column}, concat('erased-', lower(hex(sipHash64('{salt}', {column})))))"
+            )
         };
         let update = format!(
-            "ALTER TABLE span_rows UPDATE user_key = '', is_erased = true, {}, {},
+            "ALTER TABLE span_rows UPDATE user_key = '', response_id = '', is_erased = true, {}, {},
              strings = mapFilter((key, value) -> NOT has(?, key), strings) WHERE {THESE_SPANS}",
             anew("conversation_id"),
             anew("session_id"),
@@ -152,12 +131,12 @@ impl Backend {
         Ok(self.database.execute(|db| these(db.query(&update).bind(&LINKING_FACTS[..]))).await?)
     }
 
-    async fn forget_user(&self, erasure: &Erasure) -> Result<()> {
-        let users: Vec<_> = erasure.target.users.iter().map(|(cluster, _, user)| format!("{cluster}/{user}")).collect();
-        self.delete_rows("dimension_rows", "dimension = 'user' AND concat(cluster, '/', key) IN ?", |query| {
-            query.bind(&users)
-        })
-        .await
+    async fn forget_user(&self, target: &Target) -> Result<()> {
+        const THEIRS: &str =
+            "dimension = 'user' AND concat(cluster, '/', key) IN ? AND toUnixTimestamp64Micro(loaded_at) <= ?
+            AND concat(cluster, '/', namespace) NOT IN (SELECT key FROM tracekeep.hold_keys)";
+        let users: Vec<_> = target.users.iter().map(|(cluster, _, user)| format!("{cluster}/{user}")).collect();
+        self.delete_rows("dimension_rows", THEIRS, |query| query.bind(&users).bind(target.until)).await
     }
 
     /// A mutation writes new parts. The old ones keep their bytes until ClickHouse removes them.
@@ -210,6 +189,7 @@ impl Backend {
         let always = [
             "Backups, and old versions in a bucket that keeps them. A restore applies this erasure again.",
             "OTLP back ends and files that sidecars also export to, and text that has been read or revealed.",
+            "Facts that the agent chose, if they tell who it was: factAttributes, labels, ids of search hits, a personal system prompt's version.",
             "Text that a sidecar still holds or has spooled. It is erased when it arrives.",
         ];
         let counted =

@@ -36,6 +36,7 @@ struct Step {
     span_id: String,
     response_id: String,
     start_time: i64,
+    expires_at: u32,
 }
 
 #[derive(clickhouse::Row, Serialize)]
@@ -114,12 +115,13 @@ impl Backend {
         let steps = self.database.fetch::<Step>(|db| db.query(STEPS).bind(&traces).bind(&responses)).await?;
         let (mut rows, mut causes) = (Vec::new(), Vec::new());
         for (record, given) in due {
-            let Some(Step { cluster, namespace, trace_id, span_id, .. }) = given.step(&record, &steps) else {
+            let Some(Step { cluster, namespace, trace_id, span_id, expires_at, .. }) = given.step(&record, &steps)
+            else {
                 continue;
             };
             causes.extend(record.cause().map(|cause| CauseRow::new(trace_id.clone(), NO_RUN, &cause)));
             let span_id = if record.response_id.is_empty() { String::new() } else { span_id.clone() };
-            let Record { id, given_at, expires_at, kind, name, score, label, .. } = record;
+            let Record { id, given_at, kind, name, score, label, .. } = record;
             let (cluster, namespace, trace_id) = (cluster.clone(), namespace.clone(), trace_id.clone());
             rows.push(FeedbackRow {
                 cluster,
@@ -132,7 +134,7 @@ impl Backend {
                 name,
                 score,
                 label,
-                expires_at,
+                expires_at: *expires_at,
             });
         }
         let db = &self.database;

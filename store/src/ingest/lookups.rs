@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use tracekeep_protocol::ingest::{Batch, MessageId, Owner};
+use tracekeep_protocol::ingest::{MessageId, Owner};
 
 use super::Job;
 use super::rows::{SpanRow, StoredMessages, owner_of};
@@ -13,49 +13,40 @@ use crate::error::Result;
 use crate::holds::StoredHold;
 use crate::state::records;
 
-/// Text that an erasure covers is never written, unless a hold may want it. Facts are, and are then
-/// unlinked like any others. Returns the erasures that cover each job.
-pub(super) async fn drop_erased_text(
-    backend: &Backend,
-    tombstones: &Tombstones,
-    jobs: &mut [Job],
-) -> Result<Vec<BTreeSet<String>>> {
+/// Text that an erasure covers is never written, unless a hold may want it. Facts are, and must then
+/// be unlinked like any others. Returns whether there are any.
+pub(super) async fn drop_erased_text(backend: &Backend, tombstones: &Tombstones, jobs: &mut [Job]) -> Result<bool> {
     if tombstones.is_empty() {
-        return Ok(vec![BTreeSet::new(); jobs.len()]);
+        return Ok(false);
     }
     let has_holds = !records::all::<StoredHold>(&backend.state).await?.is_empty();
-    // Another pod's part of an erased turn need not name the user.
-    let owners = |Batch { contents, sealed, .. }: &Batch| {
-        let all = contents
-            .iter()
-            .map(|it| (&it.trace_id, &it.owner))
-            .chain(sealed.iter().map(|it| (&it.trace_id, &it.owner)));
-        all.filter(|(_, owner)| owner.user.is_empty()).map(|(trace_id, _)| hex::encode(trace_id)).collect::<Vec<_>>()
-    };
-    let nameless: Vec<_> = jobs.iter().flat_map(|job| owners(&job.batch)).collect();
+    // Another pod's part of an erased turn need not name the user, or may know them by another id.
+    let batches = || jobs.iter().map(|job| &job.batch);
+    let kept = batches().flat_map(|it| &it.contents).map(|it| &it.trace_id);
+    let traces: BTreeSet<_> =
+        kept.chain(batches().flat_map(|it| &it.sealed).map(|it| &it.trace_id)).map(hex::encode).collect();
     let lookup = format!("SELECT DISTINCT trace_id FROM span_rows WHERE is_erased AND trace_id IN ? AND NOT {HELD}");
-    let erased_traces = if nameless.is_empty() {
-        Vec::new()
-    } else {
-        backend.database.fetch::<String>(|db| db.query(&lookup).bind(&nameless)).await?
-    };
+    let mut erased_traces = Vec::new();
+    if !traces.is_empty() {
+        erased_traces = backend.database.fetch::<String>(|db| db.query(&lookup).bind(Vec::from_iter(&traces))).await?;
+    }
 
-    let covering = |Job { sender, batch, .. }: &mut Job| {
-        let mut erasures = BTreeSet::new();
+    let mut is_any_covered = false;
+    for Job { sender, batch, .. } in jobs {
         let mut is_covered = |Owner { user, conversation_id, started_at }: &Owner| {
-            let erasure = tombstones.matching((&sender.cluster, &sender.namespace), user, conversation_id, *started_at);
-            erasure.inspect(|id| _ = erasures.insert((*id).to_owned())).is_some()
+            let is_covered =
+                tombstones.matching((&sender.cluster, &sender.namespace), user, conversation_id, *started_at).is_some();
+            is_any_covered |= is_covered;
+            is_covered
         };
         batch.facts.iter().for_each(|fact| _ = is_covered(&owner_of(&fact.span)));
         let mut stays = |trace_id: &[u8], owner: &Owner| {
-            (!is_covered(owner) || has_holds)
-                && !(owner.user.is_empty() && erased_traces.contains(&hex::encode(trace_id)))
+            (!is_covered(owner) || has_holds) && !erased_traces.contains(&hex::encode(trace_id))
         };
         batch.contents.retain(|it| stays(&it.trace_id, &it.owner));
         batch.sealed.retain(|it| stays(&it.trace_id, &it.owner));
-        erasures
-    };
-    Ok(jobs.iter_mut().map(covering).collect())
+    }
+    Ok(is_any_covered)
 }
 
 /// Until when each namespace has each message that the jobs refer to.

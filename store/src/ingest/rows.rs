@@ -20,6 +20,7 @@ use self::evidence::{ObservationRow, RuleRow};
 pub(super) use self::span::{SpanRow, owner_of};
 use super::feedback::Given;
 use crate::backend::Place;
+use crate::tokens::TOKEN_POD;
 
 /// A longer message goes to the object store.
 const MAX_INLINE_BYTES: usize = 256 << 10;
@@ -279,9 +280,13 @@ impl Rows {
         self.causes.extend(
             verdicts.map(|kept| CauseRow::new(hex::encode(kept.trace_id), kept.run, &Cause::Kept(kept.keep_reason))),
         );
-        // A front end in another namespace may be the one that hears from the user.
-        self.feedback
-            .extend(batch.feedback.iter().map(|record| Given::new(record, Scope::default(), &sender.namespace)));
+        // In a cluster, a front end in another namespace may be the one that hears from the user.
+        let reach = if sender.pod.starts_with(TOKEN_POD) {
+            Scope::of(&sender.cluster, &sender.namespace)
+        } else {
+            Scope::default()
+        };
+        self.feedback.extend(batch.feedback.iter().map(|record| Given::new(record, reach.clone(), &sender.namespace)));
         self.stamps.extend(batch.stamps.into_iter().map(|Stamp { run, sequence, closing }| {
             let Identity { cluster, namespace, workload, pod } = sender.clone();
             StampRow { cluster, namespace, workload, pod, run, sequence, closing }

@@ -1,5 +1,8 @@
 //! What in the report's rows is amiss. No I/O.
 
+use std::collections::HashSet;
+
+use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::coverage::{State, seen};
 use tracekeep_protocol::report::Severity::{Error, Info, Warning};
 use tracekeep_protocol::report::{Finding, Row, Section, Severity, cell};
@@ -10,18 +13,33 @@ const GRAVE_DROPS: [&str; 5] = ["call", "facts", "evidence", "message", "raw_tex
 /// A finding's severity, kind, message and fix. The message names its row's cells in braces.
 type Verdict = (Severity, &'static str, &'static str, &'static str);
 
-pub(super) fn of(sections: &[Section]) -> Vec<Finding> {
-    let rows = sections.iter().flat_map(|section| section.rows.iter().map(|row| (&*section.name, row)));
-    let mut findings: Vec<_> = rows.filter_map(|(section, row)| Some(finding(row, judge(section, row)?))).collect();
-    if sections.iter().filter(|it| ["coverage", "traffic"].contains(&&*it.name)).all(|it| it.rows.is_empty()) {
-        let fix = "Check the period, and the names of the clusters and namespaces.";
-        findings.push(finding(
-            &Row::new(),
-            (Error, "no_data", "No workload and no call is on record, so nothing is proven.", fix),
-        ));
-    }
+pub(super) fn of(sections: &[Section], scope: &Scope) -> Vec<Finding> {
+    let of_section = |section: &Section| -> Vec<_> {
+        section.rows.iter().filter_map(|row| Some(finding(row, judge(&section.name, row)?))).collect()
+    };
+    let (states, others): (Vec<_>, Vec<_>) = sections.iter().partition(|section| section.name == "coverage");
+    let mut findings: Vec<_> = others.into_iter().flat_map(of_section).collect();
+    // Where a sidecar has said the same itself, its word is the more exact.
+    let about = |it: &Finding| [&it.kind, &it.cluster, &it.namespace, &it.subject].map(String::clone);
+    let said: HashSet<_> = findings.iter().map(about).collect();
+    findings.extend(states.into_iter().flat_map(of_section).filter(|it| !said.contains(&about(it))));
+    findings.extend(unknown_places(sections, scope));
     findings.sort();
     findings
+}
+
+/// Each cluster and namespace that was asked for, and of which nothing is on record.
+fn unknown_places(sections: &[Section], scope: &Scope) -> Vec<Finding> {
+    let fix = "Check the period, and the names of the clusters and namespaces.";
+    let verdict = (Error, "no_data", "No workload and no call is on record, so nothing is proven.", fix);
+    let rows = || sections.iter().filter(|it| ["coverage", "traffic"].contains(&&*it.name)).flat_map(|it| &it.rows);
+    if rows().next().is_none() {
+        return vec![finding(&Row::new(), verdict)];
+    }
+    let asked =
+        scope.clusters.iter().map(|it| ("cluster", it)).chain(scope.namespaces.iter().map(|it| ("namespace", it)));
+    let unknown = asked.filter(|(key, name)| rows().all(|row| row[*key] != **name));
+    unknown.map(|(key, name)| finding(&Row::from_iter([(key.into(), name.as_str().into())]), verdict)).collect()
 }
 
 fn finding(row: &Row, (severity, kind, message, fix): Verdict) -> Finding {
@@ -48,11 +66,9 @@ fn judge(section: &str, row: &Row) -> Option<Verdict> {
     let (text, has) = (|key: &str| row[key].as_str().unwrap_or_default(), |key: &str| row[key].as_u64() > Some(0));
     let as_state = |state: State, message| Some((state.severity()?, state.name(), message, state.fix()));
     match section {
-        // The sidecars' own word on these two is more exact, and covers short-lived pods.
-        "coverage" => State::ALL
-            .into_iter()
-            .find(|state| state.name() == text("state") && ![State::Bypassed, State::FailingTls].contains(state))
-            .and_then(|state| as_state(state, "From {first} to {last}. {cause}")),
+        "coverage" => {
+            as_state(State::ALL.into_iter().find(|it| it.name() == text("state"))?, "From {first} to {last}. {cause}")
+        }
         "unread" => match (text("kind"), text("reason")) {
             (seen::BYPASSED, seen::WEB) => {
                 as_state(State::Bypassed, "Connections to {destination} went around the sidecar: {connections}.")
@@ -68,6 +84,9 @@ fn judge(section: &str, row: &Row) -> Option<Verdict> {
             )),
             _ => None,
         },
+        "unwatched" if text("when") == "before" => {
+            Some((Warning, "not_yet_watched", "Its operator first reported at {last}, after the period began.", ""))
+        }
         "unwatched" => Some((
             Error,
             "unwatched",
@@ -117,6 +136,12 @@ fn judge(section: &str, row: &Row) -> Option<Verdict> {
         "retention" if has("overdue") => {
             Some((Error, "overdue", "Expired spans that are still on the disk: {overdue}.", "Read the store's log."))
         }
+        "retention" if text("tier") == "facts" && row["covers_period"] == false => Some((
+            Warning,
+            "facts_expired",
+            "Some live only {shortest_promise}, so calls of this period may be gone from the report.",
+            "Set minimum.retention.facts in a ClusterTracePolicy.",
+        )),
         _ => None,
     }
 }

@@ -18,13 +18,17 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
          GROUP BY cluster, namespace, workload, state ORDER BY cluster, namespace, workload, first",
     ),
     (
-        ["unwatched", "Time with no operator", "After a cluster first reported, each time that its operators were silent for two minutes."],
-        "SELECT cluster, greatest(watched_until, period_start) AS first, least(next, period_end) AS last, last - first AS seconds
+        ["unwatched", "Time with no operator", "Before a cluster first reported, and each time that its operators were silent for two minutes."],
+        "SELECT cluster, greatest(gap.1, period_start) AS first, least(gap.2, period_end) AS last, last - first AS seconds, gap.3 AS `when`
          FROM (
-             SELECT cluster, max(until) OVER (PARTITION BY cluster ORDER BY since) AS watched_until,
-                    leadInFrame(since, 1, now('UTC')) OVER (PARTITION BY cluster ORDER BY since ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS next
-             FROM coverage WHERE namespace = ''
-         ) WHERE next > watched_until + 120 AND next > period_start AND watched_until < period_end ORDER BY cluster, first",
+             SELECT cluster, since, max(until) OVER in_order AS watched_until, row_number() OVER in_order AS nth,
+                    leadInFrame(toNullable(since)) OVER (in_order ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS next
+             FROM coverage WHERE namespace = '' WINDOW in_order AS (PARTITION BY cluster ORDER BY since)
+         ) ARRAY JOIN [
+             (if(nth = 1, period_start, since), since, 'before'),
+             (watched_until, ifNull(next, now('UTC')), if(next IS NULL, 'since', 'between'))
+         ] AS gap
+         WHERE gap.2 > gap.1 + 120 AND gap.2 > period_start AND gap.1 < period_end ORDER BY cluster, first",
     ),
     (
         ["traffic", "Traffic", "An erasure of a user cannot reach turns that name none. Each policy hash leads to its rules."],

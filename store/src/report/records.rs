@@ -57,6 +57,9 @@ impl Auditor<'_> {
                         row(json!({"entry": sequence, "time": at, "who": actor, "scope": scope.to_string()}));
                     fields.extend((actions.len() > 1).then(|| ("action".to_owned(), json!(action))));
                     fields.extend(shown.iter().map(|key| ((*key).to_owned(), detail[key].clone())));
+                    // A floor governs the caller's namespaces too.
+                    let is_a_floors = *action == POLICY_CHANGED && scope.namespaces.is_empty();
+                    let scope = if is_a_floors { scope.narrowed_to(self.visible) } else { scope };
                     rows.extend(self.concerns(&scope).then_some(fields));
                 }
             }

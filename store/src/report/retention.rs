@@ -29,6 +29,7 @@ struct Held {
     cluster: String,
     namespace: String,
     oldest: u32,
+    shortest_life: i64,
     longest_life: i64,
     on_hold: u64,
     overdue: u64,
@@ -41,6 +42,7 @@ impl Auditor<'_> {
             let deadline = now() - sweeps * sweep_interval.as_secs().max(MINUTE) as i64;
             let sql = format!(
                 "SELECT cluster, namespace, toUnixTimestamp(min(start_time)) AS oldest,
+                        min(dateDiff('second', start_time, expires_at)) AS shortest_life,
                         max(dateDiff('second', start_time, expires_at)) AS longest_life,
                         countIf(expires_at <= now() AND {HELD}) AS on_hold, countIf(expires_at < {deadline} AND NOT {HELD}) AS overdue
                  FROM {table} GROUP BY cluster, namespace"
@@ -53,8 +55,10 @@ impl Auditor<'_> {
         let rows = tiers.into_iter().map(|((cluster, namespace, tier), shards)| {
             let oldest = shards.iter().map(|it| i64::from(it.oldest)).min().unwrap_or_default();
             let longest_life = shards.iter().map(|it| it.longest_life).max().unwrap_or_default();
+            let shortest_life = shards.iter().map(|it| it.shortest_life).min().unwrap_or_default();
             row(json!({
-                "cluster": cluster, "namespace": namespace, "tier": tier, "longest_promise": roughly(longest_life),
+                "cluster": cluster, "namespace": namespace, "tier": tier, "shortest_promise": roughly(shortest_life),
+                "longest_promise": roughly(longest_life), "covers_period": self.since + shortest_life >= now(),
                 "oldest": time(oldest), "age": roughly(now() - oldest),
                 "on_hold": shards.iter().map(|it| it.on_hold).sum::<u64>(), "overdue": shards.iter().map(|it| it.overdue).sum::<u64>(),
             }))

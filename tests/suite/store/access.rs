@@ -146,7 +146,7 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
     for role in READERS.split(' ') {
         let token = store.token(&format!("{role} --role={role} -n=shop")).await;
         for (view, rows) in views.iter().zip(everything(&token).await) {
-            let may_read = view != "messages" || !["analyst", "auditor"].contains(&role);
+            let may_read = !view.contains("messages") || !["analyst", "auditor"].contains(&role);
             assert!(rows.contains("shop") == may_read && !rows.contains("bank"), "{role}, {view}: {rows}");
         }
         for path in [
@@ -266,7 +266,7 @@ http.urlopen(http.Request('http://{}/v1/chat/completions', body.encode(), {{'con
     let sent = store.rows("SELECT DISTINCT cluster, namespace, workload, pod FROM spans").await;
     assert_eq!(
         (sent, super::texts_with(&store, "to [EMAIL]").await),
-        (vec![json!(["office", "support", "客服", "laptop"])], 1)
+        (vec![json!(["office", "support", "客服", "token:laptop"])], 1)
     );
 }
 

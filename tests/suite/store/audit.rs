@@ -16,7 +16,13 @@ async fn reads_and_changes_are_logged_and_tampering_shows(setup: Setup) {
     let engineer = format!("--token={}", store.token("eng --role=engineer").await);
     let trace = store.row("SELECT turn_id FROM fct_turn").await;
     store.json(&["trace", trace[0].as_str().unwrap(), &engineer]).await;
-    store.json(&["sql", "SELECT count() FROM messages WHERE body LIKE '%Kim Lee%'", &engineer]).await;
+    store
+        .json(&[
+            "sql",
+            "-- Kim Lee's\nSELECT count() FROM messages WHERE body LIKE '%Kim Lee%' OR body = $$Kim Lee$$",
+            &engineer,
+        ])
+        .await;
     store.json(&["token", "revoke", "eng"]).await;
     assert!(output(&mut store.cli(&["traces", &engineer])).await.unwrap_err().contains("eng has been revoked"));
 
@@ -27,7 +33,7 @@ async fn reads_and_changes_are_logged_and_tampering_shows(setup: Setup) {
         deeds,
         ["(store) token_issued", "root token_issued", "eng text_read", "eng text_queried", "root token_revoked"]
     );
-    assert!(!log.to_string().contains("Kim Lee"));
+    assert!(!log.to_string().contains("Kim Lee") && log.to_string().contains("FROM messages WHERE body LIKE"), "{log}");
     let witness = format!("--witness={}", store.home.dir.path().join("witness.json").display());
     assert_eq!(store.json(&["audit", "verify", &witness]).await["entries"], 5);
 

@@ -15,15 +15,21 @@ async fn a_restore_brings_back_all_but_what_was_erased_since(setup: Setup) {
     ask_as(&sidecar, "kim", "kims-marker").await;
     sidecar.stop().await;
     let (auditor, before) = (format!("--token={}", old.token("ada --role=auditor").await), totals(&old).await);
+    let staff = old.home.dir.path().join("staff.csv");
+    std::fs::write(&staff, "user,role\nkim,kims-marker").unwrap();
+    old.json(&["load", "user", staff.to_str().unwrap()]).await;
     let dir = tempfile::tempdir().unwrap();
     let backup = dir.path().to_str().unwrap();
     output(&mut old.home.command(&["backup", backup])).await.unwrap();
-    old.json(&["erase", "--user=kim"]).await;
+    old.json(&["hold", "place", "case", "--reason=a dispute", "--user=lee"]).await;
+    for user in ["--user=kim", "--user=lee"] {
+        old.json(&["erase", user]).await;
+    }
 
     assert!(output(&mut new.command(&["restore", backup])).await.unwrap_err().contains("master.key"));
     let new = new.with_keys_of(&old.home);
-    for (name, tombstone) in old.home.objects("erasures").await {
-        new.object_store().put(&name.into(), tombstone.into()).await.unwrap();
+    for (name, record) in old.home.objects("erasures").await.into_iter().chain(old.home.objects("holds").await) {
+        new.object_store().put(&name.into(), record.into()).await.unwrap();
     }
     output(&mut new.command(&["restore", backup])).await.unwrap();
     assert!(output(&mut new.command(&["restore", backup])).await.unwrap_err().contains("this store has data"));

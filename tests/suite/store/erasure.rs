@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::json;
-use tracekeep_tests::{Setup, Store, Upstream, eventually, on_both_setups, output};
+use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output};
 
 use super::{LARGE, ask_as, keep_for, sidecar, sidecar_in, texts_with, totals};
 use crate::agent::{CHAT, answer, question};
@@ -14,6 +14,15 @@ on_both_setups!(
 
 const KIM: &str = "kim@example.org";
 
+/// The sub-agent does not know whose question it works on.
+async fn pass_on(agent: &Sidecar, sub_agent: &Sidecar, trace: u8, text: &str) {
+    for (pod, user) in [(agent, Some(KIM)), (sub_agent, None)] {
+        let request = pod.client().post(CHAT).header("traceparent", format!("00-{trace:032x}-{:016x}-01", 1));
+        let request = user.into_iter().fold(request, |request, user| request.header("x-user-id", user));
+        answer(request.json(&question(text))).await;
+    }
+}
+
 async fn a_user_is_gone_from_every_tier_and_file_and_totals_stay(setup: Setup) {
     let (upstream, store, spec) = (Upstream::standin(), Store::start_on(setup, &[]).await, keep_for("1h"));
     let (shop, research) =
@@ -24,12 +33,7 @@ async fn a_user_is_gone_from_every_tier_and_file_and_totals_stay(setup: Setup) {
         ask_as(&shop, user, "both said this").await;
     }
     ask_as(&shop, "max", "maxs-marker").await;
-    // A sub-agent does not know whose question it works on.
-    for (pod, user) in [(&shop, Some(KIM)), (&research, None)] {
-        let request = pod.client().post(CHAT).header("traceparent", format!("00-{:032x}-{:016x}-01", 1, 1));
-        let request = user.into_iter().fold(request, |request, user| request.header("x-user-id", user));
-        answer(request.json(&question("kims-marker, passed on"))).await;
-    }
+    pass_on(&shop, &research, 1, "kims-marker, passed on").await;
     tokio::join!(shop.stop(), research.stop());
     let (before, pseudonym) =
         (totals(&store).await, store.row("SELECT user_key FROM fct_turn ORDER BY event_time").await);
@@ -80,6 +84,45 @@ async fn a_hold_defers_an_erasure_and_a_late_spool_obeys_it(setup: Setup) {
     ask_as(&sidecar, KIM, "a new start").await;
     sidecar.stop().await;
     assert_eq!(store.home.places_with("late-marker").await, [""; 0]);
-    assert_eq!(store.row("SELECT count(), countIf(user_key != '') FROM fct_llm_call").await, json!([3, 1]));
+    let linked = "SELECT count(), countIf(user_key != '') FROM fct_llm_call";
+    eventually("the late facts to be unlinked", async || (store.row(linked).await == json!([3, 1])).then_some(()))
+        .await;
     assert_eq!((texts_with(&store, "a new start").await, store.home.objects("raw").await.len()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_sub_agents_part_is_still_found_once_its_root_is_unlinked() {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, keep_for("1h"));
+    let steps: [&[&str]; 2] = [
+        &["hold place case --reason=dispute -n=research", "erase --user=kim@example.org", "hold release case"],
+        &["erase --user=kim@example.org -n=shop", "erase --user=kim@example.org"],
+    ];
+    for (trace, steps) in (1..).zip(steps) {
+        let (shop, research) =
+            tokio::join!(sidecar(&upstream, &store, &spec), sidecar_in("research", &upstream, &store, &spec));
+        pass_on(&shop, &research, trace, "kims-marker").await;
+        tokio::join!(shop.stop(), research.stop());
+        let before = totals(&store).await;
+        for step in steps {
+            assert!(texts_with(&store, "kims-marker").await > 0, "before {step}");
+            store.json(&Vec::from_iter(step.split(' '))).await;
+        }
+        assert_eq!((store.home.places_with("kims-marker").await, totals(&store).await), (Vec::new(), before));
+    }
+}
+
+#[tokio::test]
+async fn a_shared_message_then_lives_only_as_long_as_the_others_need_it() {
+    let (upstream, store) = (Upstream::standin(), Store::start_on(Setup::Embedded, &["--sweep-interval=1s"]).await);
+    for (user, lifetime) in [(KIM, "180d"), ("lee", "12s")] {
+        let sidecar = sidecar(&upstream, &store, &keep_for(lifetime)).await;
+        ask_as(&sidecar, user, &format!("shared-marker {}", "large ".repeat(LARGE / 6))).await;
+        sidecar.stop().await;
+    }
+    store.json(&["erase", "--user", KIM]).await;
+    assert_eq!(
+        (texts_with(&store, "shared-marker").await, store.home.objects("messages").await.is_empty()),
+        (1, false)
+    );
+    eventually("its end", async || store.home.places_with("shared-marker").await.is_empty().then_some(())).await;
 }

@@ -53,7 +53,7 @@ async fn each_message_is_sent_and_stored_once(setup: Setup) {
     }
     // The system prompt, the tools, ten questions and the one answer.
     assert!(store.process.admin("/metrics").await.contains("tracekeep_store_rows_total{table=\"messages\"} 13\n"));
-    assert_eq!(store.row("SELECT max(length(content['gen_ai.input.messages'])) FROM kept_spans").await, json!([20]));
+    assert_eq!(store.row("SELECT max(length(content['gen_ai.input.messages'])) FROM span_messages").await, json!([20]));
     assert_eq!(
         store.row("SELECT count(), sum(missing_batches), min(closed) FROM sidecar_runs").await,
         json!([2, 0, true])

@@ -59,7 +59,11 @@ async fn the_report_shows_what_sidecars_saw(setup: Setup) {
         ("budgets", &["spent"], json!([["3 calls"]])),
         ("idle_routes", &["policy", "route"], json!([["test", "typo"]])),
         ("retention", &["tier", "overdue"], json!([["facts", 0], ["redacted", 0]])),
-        ("findings", &["kind"], json!([["failing_tls"], ["idle_route"], ["no_user"], ["over_budget"], ["unrouted"]])),
+        (
+            "findings",
+            &["kind"],
+            json!([["failing_tls"], ["facts_expired"], ["idle_route"], ["no_user"], ["over_budget"], ["unrouted"]]),
+        ),
     ] {
         assert_eq!(part(&report, name, keys), expected, "{name}");
     }
@@ -116,7 +120,11 @@ async fn operators_of_two_clusters_give_one_history(setup: Setup) {
         part(&report, "coverage", &["cluster", "state", "seconds"]),
         json!([["eu", "missing_sidecar", 1000], ["eu", "governed", 3000], ["us", "governed", 100]])
     );
-    assert_eq!(part(&report, "unwatched", &["cluster", "seconds"]), json!([["eu", 1000]]));
+    assert_eq!(
+        part(&report, "unwatched", &["cluster", "when"]),
+        json!([["eu", "before"], ["eu", "between"], ["us", "before"]])
+    );
+    assert_eq!(part(&report, "unwatched", &["seconds"])[1], json!([1000]));
     let history = json!([
         ["kim", "created", ["sampling.percent: (none) → 5"]],
         ["lee", "edited", ["sampling.percent: 5 → 2"]],
@@ -125,9 +133,11 @@ async fn operators_of_two_clusters_give_one_history(setup: Setup) {
         ["(unknown)", "deleted", []],
     ]);
     assert_eq!(part(&report, "changes", &["who", "deed", "difference"]), history);
-    for clean in [&["audit", "--cluster=us", "--fail-on=info"][..], &["audit", "--since=1h", "--fail-on=info"]] {
+    for clean in [&["audit", "--cluster=us", "--fail-on=error"][..], &["audit", "--since=1m", "--fail-on=info"]] {
         output(&mut store.cli(clean)).await.unwrap();
     }
+    let mistyped = store.json(&["audit", "--since=1m", "--cluster=us,ue"]).await;
+    assert_eq!(part(&mistyped, "findings", &["kind", "cluster"]), json!([["no_data", "ue"]]));
 
     let token = store.token("asia --role=cluster --cluster=asia").await;
     let posing =

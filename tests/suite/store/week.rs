@@ -265,7 +265,6 @@ impl Week {
         let record = Record {
             id: self.random.u64(..),
             given_at: i64::from(turn.clock + 2 * DAY) * 1_000_000,
-            expires_at: now() + DAY,
             trace_id: turn.id(),
             response_id: String::new(),
             kind: kind.into(),

@@ -12,8 +12,7 @@ use crate::pipeline::sink::Sink;
 impl<S: Sink> Tracer<S> {
     /// Feedback goes by way of the store even if the turn is here, since any replica may be the one to hear it.
     pub(super) fn pass_on(&mut self, Told { policy, feedback, at }: Told) {
-        let lifetime = policy.treatment(&Call::default()).facts_lifetime;
-        let record = Record::new(&self.rules(policy).redactor.redact(feedback), at, lifetime);
+        let record = Record::new(&self.rules(policy).redactor.redact(feedback), at);
         self.context.sink.feedback(record);
     }
 
