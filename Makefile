@@ -25,6 +25,8 @@ engine: build
 	@tracekeep-store fetch-engine >/dev/null
 
 demo: engine $(VENV)/examples.installed
+	@pid=$$(cat $(DEMO_DIR)/web.pid 2>/dev/null); \
+	while ps -p "$$pid" -o args= 2>/dev/null | grep -q '^tracekeep web'; do kill $$pid; sleep 0.5; done
 	@rm -rf $(DEMO_DIR)
 	@examples/demo.sh $(DEMO_DIR)
 

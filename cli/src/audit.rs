@@ -9,23 +9,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, civil};
 use reqwest::StatusCode;
-use tracekeep_policy::Period;
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::audit::Tampering;
 use tracekeep_protocol::report::{self, Finding, Report, ReportRequest, Severity};
+use tracekeep_store::present::counted;
 
 use self::formats::Format;
 use crate::client::{Refusal, Source, Store};
 use crate::manifests::Manifests;
-use crate::options::{Output, ScopeArgs, one_of};
-use crate::render::counted;
+use crate::options::{Output, ScopeArgs, end, one_of, start};
 
 /// Apart from 1, which is a failure to make the report, and 2, a mistake in the command.
 const FINDINGS_EXIT_CODE: u8 = 3;
-const DAY_SECONDS: i64 = 86_400;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -36,10 +32,10 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH", conflicts_with_all = ["since", "until", "cluster"])]
     manifests: Vec<PathBuf>,
     /// The period's start: a date or time in UTC, or how long ago
-    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = |text: &str| moment(text, 0))]
+    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = start)]
     since: i64,
     /// Its end; a date is included whole [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = |text: &str| moment(text, DAY_SECONDS))]
+    #[arg(long, value_name = "WHEN", value_parser = end)]
     until: Option<i64>,
     #[command(flatten)]
     scope: ScopeArgs,
@@ -61,7 +57,7 @@ enum Command {
     /// List who read, revealed, erased or changed what
     Log {
         /// A date or time in UTC, or how long ago
-        #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = |text: &str| moment(text, 0))]
+        #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = start)]
         since: i64,
     },
     /// Check that no entry of the log has been changed or removed
@@ -70,18 +66,6 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         witness: Option<PathBuf>,
     },
-}
-
-/// Unix seconds. `into_day` is added to a bare date.
-fn moment(text: &str, into_day: i64) -> Result<i64, &'static str> {
-    let text = text.trim();
-    let ago = || Some(Timestamp::now().as_second() - text.parse::<Period>().ok()?.0.as_secs() as i64);
-    let in_utc = || {
-        let start = TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?.as_second();
-        Some(if text.contains(':') { start } else { start + into_day })
-    };
-    let exact = text.parse::<Timestamp>().ok().map(Timestamp::as_second);
-    exact.or_else(in_utc).or_else(ago).ok_or("write it as 2026-03-25, 2026-03-25T14:30Z or 30d")
 }
 
 pub(crate) async fn run(args: Args, source: &Source, output: Output) -> Result<ExitCode> {

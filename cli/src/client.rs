@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::query::{Question, SQL_PATH, SqlFormat, SqlQuery, TRACES_PATH, Trace};
 use tracekeep_service::{files, tls};
 use tracekeep_store::DataDir;
 
@@ -35,6 +36,7 @@ pub(crate) struct Source {
     token: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Store {
     /// A local store's address changes when the process that runs it ends.
     access: watch::Receiver<Option<StoreAccess>>,
@@ -87,6 +89,20 @@ impl Store {
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         Ok(self.send(Method::POST, path, |request| request.json(body)).await?.json().await?)
+    }
+
+    pub(crate) async fn ask<Q: Question>(&self, question: &Q) -> Result<Q::Answer> {
+        self.post(Q::PATH, question).await
+    }
+
+    pub(crate) async fn trace(&self, id: &str) -> Result<Trace> {
+        self.get(&format!("{TRACES_PATH}/{id}"), &()).await
+    }
+
+    pub(crate) async fn rows<T: DeserializeOwned>(&self, sql: String) -> Result<Vec<T>> {
+        let query = SqlQuery { sql, format: SqlFormat::JsonLines };
+        let lines = self.send(Method::POST, SQL_PATH, |request| request.json(&query)).await?.bytes().await?;
+        Ok(serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()?)
     }
 
     pub(crate) async fn delete(&self, path: &str) -> Result<()> {

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use clap::ArgGroup;
 use tracekeep_protocol::govern::{ERASURES_PATH, Erased, NewErasure, Receipt};
+use tracekeep_store::present::counted;
 
 use crate::client::Store;
 use crate::options::{Output, ScopeArgs, SubjectArgs};
-use crate::render::{counted, listing, minute};
+use crate::render::{listing, minute};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["user", "conversation", "list"])))]

@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// The id of a provider's reply in the turn, instead
     #[arg(long, group = "turn", value_name = "ID")]
     response: Option<String>,
+    /// One step of the trace, by its span's id
+    #[arg(long, requires = "trace", value_name = "ID", value_parser = hexadecimal)]
+    span: Option<String>,
     #[arg(long, group = "verdict", value_name = "up|down", value_parser = thumbs)]
     thumbs: Option<Thumbs>,
     /// A person took the conversation over
@@ -30,6 +33,17 @@ pub(crate) struct Args {
     /// What the score or the label measures, such as helpfulness or intent
     #[arg(long)]
     name: Option<String>,
+    /// Free text; it is redacted, and expires with the turn's text
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
+    /// The version of the code that was evaluated
+    #[arg(long, value_name = "VERSION")]
+    code_version: Option<String>,
+    #[arg(long, value_name = "VERSION")]
+    dataset_version: Option<String>,
+    /// Scores by different judges are never averaged together
+    #[arg(long, value_name = "VERSION")]
+    judge_version: Option<String>,
 }
 
 fn thumbs(word: &str) -> Result<Thumbs, &'static str> {
@@ -41,7 +55,19 @@ fn finite(number: &str) -> Result<f64, &'static str> {
 }
 
 pub(crate) async fn run(args: Args, store: &Store, _: Output) -> Result<()> {
-    let Args { trace, response, thumbs, hand_over, score, label, name } = args;
-    let given = Feedback { trace_id: trace, response_id: response, name, score, label, thumbs, hand_over };
+    let given = Feedback {
+        trace_id: args.trace,
+        span_id: args.span,
+        response_id: args.response,
+        name: args.name,
+        score: args.score,
+        label: args.label,
+        thumbs: args.thumbs,
+        hand_over: args.hand_over,
+        comment: args.comment,
+        code_version: args.code_version,
+        dataset_version: args.dataset_version,
+        judge_version: args.judge_version,
+    };
     store.send(Method::POST, feedback::PATH, |request| request.json(&given)).await.map(drop)
 }

@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tracekeep_protocol::govern::{DIMENSIONS_PATH, Dimension, DimensionLoad};
 use tracekeep_service::files;
+use tracekeep_store::present::counted;
 
 use crate::client::Source;
 use crate::options::{Output, one_of};
-use crate::render::{counted, inert};
+use crate::render::inert;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 

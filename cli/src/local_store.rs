@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_store::{Backends, Config, DataDir, SWEEP_INTERVAL, Store};
+use tracekeep_store::{Backends, Config, DataDir, INLINE_LIMIT, OidcArgs, SWEEP_INTERVAL, Store};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -28,6 +28,8 @@ pub(crate) async fn with_store<T>(
         names: Vec::new(),
         backends: Backends::default(),
         sweep_interval: SWEEP_INTERVAL,
+        inline_limit: INLINE_LIMIT,
+        oidc: OidcArgs::default(),
     };
     let provide = async {
         // Dropping it tells `work` that no store will come.

@@ -5,6 +5,7 @@ mod audit;
 mod budgets;
 mod client;
 mod erase;
+mod export;
 mod feedback;
 mod holds;
 mod keys;
@@ -12,20 +13,25 @@ mod kubectl;
 mod load;
 mod local_store;
 mod manifests;
+mod measures;
 mod options;
 mod policy;
 mod read;
 mod redact;
 mod render;
+mod replay;
 mod reveals;
 mod run;
+mod storage;
 mod tokens;
+mod web;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracekeep_service::{exit_code, init_logging};
 use tracekeep_store::engine;
 
@@ -44,10 +50,30 @@ struct Args {
 enum Command {
     /// Run an agent under a policy, with a sidecar and a local store
     Run(Box<run::Args>),
-    /// List recent traces, with their total cost
-    Traces(OnStore<read::TracesArgs>),
+    /// Open the web pages: print a link that signs you in, and serve them on this machine
+    Web(OnStore<web::Args>),
+    /// Find traces by their facts and their text
+    Traces(OnStore<read::SearchArgs>),
+    /// Find single spans in the same way
+    Spans(OnStore<read::SearchArgs>),
     /// Show one trace as a tree
     Trace(OnStore<read::TraceArgs>),
+    /// List a conversation's turns, with the size of its context
+    Conversation(OnStore<read::ConversationArgs>),
+    /// List the fields that can be filtered and split by, or one field's values
+    Fields(OnStore<read::FieldsArgs>),
+    /// Show what was spent, and on what
+    Cost(OnStore<measures::CostArgs>),
+    /// Show the mean of each score, with the judges' versions apart
+    Scores(OnStore<measures::ScoresArgs>),
+    /// Set two agent or prompt versions side by side, on the users that both served
+    Compare(OnStore<measures::CompareArgs>),
+    /// Write a turn as a bundle to replay, or many as an evaluation set
+    Export(OnStore<export::Args>),
+    /// Run an agent offline against a bundle's replies, and show where it diverges
+    Replay(replay::Args),
+    /// Show where the store's bytes are, and what to cut
+    Storage(OnStore<storage::Args>),
     /// Query the store with read-only ClickHouse SQL; try "SHOW TABLES"
     Sql(OnStore<read::SqlArgs>),
     /// Show what each budget has spent in its current window
@@ -73,6 +99,8 @@ enum Command {
     /// Work with policy, schema and price files
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = engine::SUBCOMMAND, hide = true)]
     Engine { library: PathBuf },
 }
@@ -111,6 +139,11 @@ fn main() -> ExitCode {
     if let Command::Engine { library } = &command {
         return exit_code(engine::run_child(library));
     }
+    if let Command::Replay(args) = &command
+        && let Err(error) = args.prepare()
+    {
+        return exit_code(Err(error));
+    }
     init_logging(tracing::Level::WARN);
     match dispatch(command) {
         Ok(code) => code,
@@ -133,6 +166,21 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Policy(command) => return policy::run(command).await,
         Command::Redact(args) => redact::run(&args)?,
         Command::Traces(it) => it.run(read::traces).await?,
+        Command::Replay(args) => return replay::run(args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "tracekeep", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+        Command::Web(it) => it.run(web::run).await?,
+        Command::Spans(it) => it.run(read::spans).await?,
+        Command::Conversation(it) => it.run(read::conversation).await?,
+        Command::Fields(it) => it.run(read::fields).await?,
+        Command::Cost(it) => it.run(measures::cost).await?,
+        Command::Scores(it) => it.run(measures::scores).await?,
+        Command::Compare(it) => it.run(measures::compare).await?,
+        Command::Export(it) => it.run(export::run).await?,
+        Command::Storage(it) => it.run(storage::run).await?,
         Command::Trace(it) => it.run(read::trace).await?,
         Command::Sql(it) => it.run(read::sql).await?,
         Command::Budgets(it) => it.run(budgets::run).await?,

@@ -3,9 +3,11 @@
 use std::io::{Write, stdout};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::Serialize;
 use tracekeep_protocol::access::{Scope, is_name};
 use tracekeep_protocol::govern::Subject;
+use tracekeep_protocol::query::{Condition, Filter, Operator, moment};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
@@ -22,6 +24,28 @@ pub(crate) struct ScopeArgs {
     /// Only in these namespaces [default: all that your token has]
     #[arg(long, short, value_name = "NAMES", value_delimiter = ',', value_parser = name)]
     namespace: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PeriodArgs {
+    /// The period's start: a date or time in UTC, or how long ago
+    #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = start)]
+    pub(crate) since: i64,
+    /// Its end; a date is included whole [default: now]
+    #[arg(long, value_name = "WHEN", value_parser = end)]
+    until: Option<i64>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FilterArgs {
+    /// Conditions such as outcome=error or 'cost>0.5', and words to find in the text; all must hold
+    #[arg(value_name = "TERM")]
+    pub(crate) terms: Vec<String>,
+    #[command(flatten)]
+    period: PeriodArgs,
+    /// Short for namespace=NAME
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -48,10 +72,33 @@ impl From<ScopeArgs> for Scope {
     }
 }
 
+impl PeriodArgs {
+    pub(crate) fn end(&self) -> i64 {
+        self.until.unwrap_or(i64::MAX).min(Timestamp::now().as_second() + 1)
+    }
+}
+
+impl From<FilterArgs> for Filter {
+    fn from(FilterArgs { terms, period, namespace }: FilterArgs) -> Self {
+        let namespace = namespace.map(|name| Condition::new("namespace", Operator::Is, name));
+        let conditions = terms.iter().filter_map(|term| term.parse().ok()).chain(namespace).collect();
+        Self { since: Some(period.since), until: period.until, conditions }
+    }
+}
+
 impl SubjectArgs {
     pub(crate) fn given(self) -> Option<Subject> {
         self.user.map(Subject::User).or(self.conversation.map(Subject::Conversation))
     }
+}
+
+/// Of a period, in Unix seconds.
+pub(crate) fn start(text: &str) -> Result<i64, &'static str> {
+    moment(text, 0, Timestamp::now().as_second())
+}
+
+pub(crate) fn end(text: &str) -> Result<i64, &'static str> {
+    moment(text, 86_400, Timestamp::now().as_second())
 }
 
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {

@@ -1,6 +1,7 @@
 //! `tracekeep policy`.
 
 mod explain;
+mod simulate;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub(crate) enum Command {
     },
     /// Print the policy that governs a pod, and where each value came from
     Explain(Box<OnStore<explain::Args>>),
+    /// Show what a proposed policy would have kept, stored and denied
+    Simulate(Box<OnStore<simulate::Args>>),
     /// Print a built-in RedactionSchema, to read or to start your own from
     Schema {
         #[arg(value_parser = PossibleValuesParser::new(BUILT_IN_SCHEMAS.map(|(name, _)| name)))]
@@ -33,6 +36,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Check { files } => check(&files),
         Command::Explain(it) => explain::run(it.args, &it.source, it.output).await.map(|()| ExitCode::SUCCESS),
+        Command::Simulate(it) => it.run(simulate::run).await.map(|()| ExitCode::SUCCESS),
         Command::Schema { name } => {
             let mut named = BUILT_IN_SCHEMAS.iter().filter(|(known, _)| *known == name);
             named.try_for_each(|(_, manifest)| io::stdout().write_all(manifest.as_bytes()))?;

@@ -1,30 +1,29 @@
-//! `tracekeep traces`, `trace` and `sql`.
+//! `tracekeep traces`, `spans`, `trace`, `conversation`, `fields` and `sql`.
 
 use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use tracekeep_policy::Period;
-use tracekeep_protocol::query::{SQL_PATH, SqlFormat, SqlQuery, TRACES_PATH, Trace, TraceFilter, TraceList};
+use tracekeep_protocol::query::{
+    CONVERSATIONS_PATH, ConversationQuery, FieldsQuery, SQL_PATH, SpanSearch, SqlFormat, SqlQuery, TRACES_PATH,
+    TraceSearch, ValuesQuery,
+};
 
 use crate::client::Store;
-use crate::options::{Output, hexadecimal};
-use crate::render;
+use crate::options::{FilterArgs, Output, hexadecimal};
+use crate::render::{self, lists};
 
 #[derive(clap::Args)]
-pub(crate) struct TracesArgs {
-    /// How far back to look
-    #[arg(long, value_name = "DURATION", default_value = "7d")]
-    since: Period,
-    /// Only this namespace's
-    #[arg(long, short)]
-    namespace: Option<String>,
-    /// Only those whose text is kept
-    #[arg(long)]
-    kept: bool,
-    /// How many of the newest to list; the totals cover all
-    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u32).range(..=10_000))]
+pub(crate) struct SearchArgs {
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// How many of the newest to list
+    #[arg(long, value_name = "COUNT", default_value_t = 20)]
     limit: u32,
+    /// Go on from where an earlier page ended
+    #[arg(long, value_name = "POSITION")]
+    after: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -35,6 +34,29 @@ pub(crate) struct TraceArgs {
     /// Print every message whole, rather than one line of it
     #[arg(long)]
     full: bool,
+    /// Print only its tokens, cost and size
+    #[arg(long, conflicts_with = "full")]
+    totals: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ConversationArgs {
+    /// Its id, which `tracekeep trace` shows
+    id: String,
+    /// Needed only if several namespaces use the id
+    #[arg(long, short)]
+    namespace: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FieldsArgs {
+    /// List this field's most common values instead
+    field: Option<String>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// How many values to list
+    #[arg(long, value_name = "COUNT", requires = "field")]
+    limit: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -43,16 +65,54 @@ pub(crate) struct SqlArgs {
     query: String,
 }
 
-pub(crate) async fn traces(args: TracesArgs, store: &Store, output: Output) -> Result<()> {
-    let TracesArgs { since, namespace, kept, limit } = args;
-    let filter = TraceFilter { since: since.0.as_secs(), namespace, kept_only: kept, limit };
-    let list: TraceList = store.get(TRACES_PATH, &filter).await?;
-    output.print(&list, || render::traces(&list, since))
+pub(crate) async fn traces(
+    SearchArgs { filter, limit, after }: SearchArgs,
+    store: &Store,
+    output: Output,
+) -> Result<()> {
+    let search = TraceSearch { filter: filter.into(), limit: Some(limit), with_totals: after.is_none(), after };
+    let list = store.ask(&search).await?;
+    output.print(&list, || lists::traces(&list))
 }
 
-pub(crate) async fn trace(TraceArgs { id, full }: TraceArgs, store: &Store, output: Output) -> Result<()> {
-    let trace: Trace = store.get(&format!("{TRACES_PATH}/{id}"), &()).await?;
+pub(crate) async fn spans(
+    SearchArgs { filter, limit, after }: SearchArgs,
+    store: &Store,
+    output: Output,
+) -> Result<()> {
+    let list = store.ask(&SpanSearch { filter: filter.into(), limit: Some(limit), after }).await?;
+    output.print(&list, || lists::spans(&list))
+}
+
+pub(crate) async fn trace(TraceArgs { id, full, totals }: TraceArgs, store: &Store, output: Output) -> Result<()> {
+    if totals {
+        let size = store.get(&format!("{TRACES_PATH}/{id}/totals"), &()).await?;
+        return output.print(&size, || lists::size(&size));
+    }
+    let trace = store.trace(&id).await?;
     output.print(&trace, || render::tree(&trace, full))
+}
+
+pub(crate) async fn conversation(args: ConversationArgs, store: &Store, output: Output) -> Result<()> {
+    let path = format!("{CONVERSATIONS_PATH}/{}", utf8_percent_encode(&args.id, NON_ALPHANUMERIC));
+    let found = store.get(&path, &ConversationQuery { namespace: args.namespace }).await?;
+    output.print(&found, || lists::conversation(&found))
+}
+
+pub(crate) async fn fields(
+    FieldsArgs { field, filter, limit }: FieldsArgs,
+    store: &Store,
+    output: Output,
+) -> Result<()> {
+    let Some(field) = field else {
+        let fields = store.ask(&FieldsQuery { filter: filter.into() }).await?;
+        let rows =
+            fields.iter().map(|it| [it.name.clone(), format!("{:?}", it.kind).to_lowercase(), it.description.clone()]);
+        return output.print(&fields, || render::listing("fields", ["FIELD", "TYPE", ""], rows));
+    };
+    let values = store.ask(&ValuesQuery { field, filter: filter.into(), limit }).await?;
+    let rows = values.iter().map(|it| [it.value.clone(), it.spans.to_string()]);
+    output.print(&values, || render::listing("values", ["VALUE", "SPANS"], rows))
 }
 
 pub(crate) async fn sql(SqlArgs { query }: SqlArgs, store: &Store, Output { json }: Output) -> Result<()> {

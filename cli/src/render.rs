@@ -1,41 +1,13 @@
 //! Text for people. Whatever came from an agent is shown through [`inert`], so it cannot drive the terminal.
 
+pub(crate) mod lists;
 mod tree;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use tracekeep_genai::Usd;
-use tracekeep_policy::Period;
-use tracekeep_protocol::query::{Totals, TraceList};
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use self::tree::tree;
-
-/// Enough of an id to be unique among billions, and `tracekeep trace` takes it.
-const SHORT_ID: usize = 16;
-
-pub(crate) fn traces(list: &TraceList, since: Period) -> String {
-    if list.totals.traces == 0 {
-        return format!("No traces in the last {since}.\n");
-    }
-    let header = ["TRACE", "STARTED", "AGENT", "TIME", "CALLS", "TOKENS", "COST", "TEXT"].map(String::from).to_vec();
-    let rows = list.traces.iter().rev().map(|trace| {
-        vec![
-            trace.trace_id.chars().take(SHORT_ID).collect(),
-            local_time(trace.start, "%m-%d %H:%M:%S"),
-            format!("{}/{}", trace.namespace, trace.workload),
-            duration(trace.end - trace.start),
-            trace.totals.calls.to_string(),
-            (trace.totals.input_tokens + trace.totals.output_tokens).to_string(),
-            cost(&trace.totals),
-            verdict(&trace.keep_reason),
-        ]
-    });
-    let shown = list.traces.len() as u64;
-    let partly = if shown < list.totals.traces { format!(" (newest {shown} shown)") } else { String::new() };
-    let rows: Vec<_> = [header].into_iter().chain(rows).collect();
-    format!("{}Total: {}{partly}, {}\n", table(&rows), counted(list.totals.traces, "trace"), totals(&list.totals))
-}
 
 /// A table, or a line that says that there are no `things`.
 pub(crate) fn listing<const N: usize>(
@@ -82,37 +54,8 @@ pub(crate) fn inert(text: &str) -> String {
     })
 }
 
-fn totals(totals: &Totals) -> String {
-    let unpriced = match totals.unpriced_calls {
-        0 => String::new(),
-        calls => format!(" and {}", counted(calls, "unpriced call")),
-    };
-    let Totals { calls, input_tokens, output_tokens, cost, .. } = *totals;
-    format!("{}, {input_tokens} tokens in, {output_tokens} out, {}{unpriced}", counted(calls, "call"), Usd(cost))
-}
-
-fn cost(totals: &Totals) -> String {
-    match (totals.cost, totals.unpriced_calls) {
-        (cost, 0) => Usd(cost).to_string(),
-        (0, _) => "unpriced".to_owned(),
-        (cost, _) => format!("{}+", Usd(cost)),
-    }
-}
-
-fn verdict(keep_reason: &str) -> String {
-    if keep_reason.is_empty() { "facts only".to_owned() } else { format!("kept: {keep_reason}") }
-}
-
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn duration(microseconds: i64) -> String {
-    match microseconds / 1000 {
-        0..1_000 => format!("{} ms", (microseconds + 500) / 1000),
-        milliseconds @ ..120_000 => format!("{:.1} s", milliseconds as f64 / 1e3),
-        milliseconds => format!("{} min", milliseconds / 60_000),
-    }
+pub(crate) fn utc_minute(seconds: i64) -> String {
+    Timestamp::from_second(seconds).unwrap_or_default().strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 pub(crate) fn minute(seconds: i64) -> String {

@@ -22,6 +22,8 @@ use crate::agent;
 use crate::client::{Store, read_access};
 use crate::local_store::with_store;
 
+const OTLP_VARIABLE: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The TracePolicy manifests to enforce, whatever their selectors [default: a policy with every default]
@@ -115,7 +117,9 @@ async fn run_agent(
     let (address, otlp, stop) = (sidecar.address()?, sidecar.otlp_addresses()?[0], CancellationToken::new());
     let agent = async {
         let _stop = stop.clone().drop_guard();
-        agent::run(&args.command, address, otlp, &state_dir).await
+        let mut command = agent::behind_proxy(&args.command, address, &state_dir)?;
+        command.envs(env::var_os(OTLP_VARIABLE).is_none().then(|| (OTLP_VARIABLE, format!("http://{otlp}"))));
+        agent::Signals::listen()?.wait_for(agent::spawn(command)?).await.map(ExitCode::from)
     };
     let (served, code) = tokio::join!(sidecar.run(stop.clone()), agent);
     if served? == 0 && code.is_ok() {

@@ -5,26 +5,31 @@
 
 mod claim;
 mod demand;
+mod limits;
 mod local;
 mod models;
 mod rates;
 mod refusal;
+mod rehearsal;
 mod sync;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Notify, watch};
-use tracekeep_budget::{Admission, Ask, Attempt, Book, Estimate, Terms};
-use tracekeep_policy::{Action, EffectivePolicy, Unit};
+use tracekeep_budget::{Admission, Attempt, Book};
+use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::ingest::NamespaceKey;
 
 pub(crate) use self::claim::Claim;
 pub(crate) use self::demand::{Demand, Placed};
+pub(crate) use self::limits::Limits;
 pub(crate) use self::local::LocalLedger;
 use self::models::Models;
+pub(crate) use self::models::Used;
 use self::rates::Rates;
 pub(crate) use self::refusal::Refusal;
+pub(crate) use self::rehearsal::{Rehearsal, StoredCall};
 pub(crate) use self::sync::{Ledger, keep_in_step};
 use crate::metrics::Metrics;
 
@@ -49,13 +54,6 @@ struct State {
     rates: Rates,
 }
 
-/// A policy's budgets, each with the position of the policy that has it.
-#[derive(Default)]
-struct Limits {
-    policy: Arc<EffectivePolicy>,
-    budgets: Vec<(usize, Arc<Terms>)>,
-}
-
 impl Gate {
     pub(crate) fn new(
         mut policy: watch::Receiver<Arc<EffectivePolicy>>,
@@ -75,12 +73,12 @@ impl Gate {
     /// Waits only if the allowance in hand does not cover the call and more may come.
     pub(crate) async fn admit(self: &Arc<Self>, demand: Demand, placed: Option<Placed>) -> Result<Claim, Refusal> {
         let mut attempt = Attempt::new(SystemTime::now());
-        let admitted = self.with(|state| demand.check_outright(state));
+        let admitted = self.with(|state| demand.check_outright(&mut state.models, &mut state.rates, SystemTime::now()));
         admitted.inspect_err(|refusal| self.metrics.budget_decision(&refusal.name, refusal.denial.name()))?;
         loop {
             let room = self.room.notified();
             let (asks, admission) = self.with(|state| {
-                let asks = demand.asks(state, placed.as_ref());
+                let asks = demand.asks(&mut state.models, placed.as_ref());
                 let admission = state.book.admit(&asks, &mut attempt, SystemTime::now());
                 (asks, admission)
             });
@@ -111,19 +109,7 @@ impl Gate {
     }
 
     fn on_content(&self, bytes: u64) -> bool {
-        self.with(|State { limits, book, .. }| {
-            let on_content =
-                limits.budgets.iter().map(|(_, terms)| terms).filter(|terms| terms.unit == Unit::ContentBytes);
-            let mut has_room = true;
-            for terms in on_content {
-                let (estimate, now) = (Estimate::exactly(bytes), SystemTime::now());
-                let ask = Ask { terms: terms.clone(), split: String::new(), is_private: false, estimate };
-                let Admission::Admitted(holds) = book.admit(&[ask], &mut Attempt::new(now), now) else { continue };
-                has_room &= holds[0].excused.is_none() || terms.budget.action == Some(Action::Warn);
-                book.settle(holds[0], bytes, now);
-            }
-            has_room
-        })
+        self.with(|State { limits, book, .. }| limits.count_content(bytes, book, SystemTime::now(), |ask| ask))
     }
 
     /// Under the latest policy.
@@ -146,13 +132,8 @@ impl Gate {
 
 impl State {
     fn govern(&mut self) {
-        let policy = self.policy.borrow_and_update().clone();
-        let budgets = policy.policies().iter().enumerate().flat_map(|(at, policy)| {
-            policy.spec.budgets.iter().map(move |budget| (at, Arc::new(Terms::new(policy, budget))))
-        });
-        let budgets: Vec<_> = budgets.collect();
-        self.book.govern(&budgets.iter().map(|(_, terms)| terms.clone()).collect::<Vec<_>>(), SystemTime::now());
+        self.limits = Limits::new(self.policy.borrow_and_update().clone()).into();
+        self.book.govern(&self.limits.all().cloned().collect::<Vec<_>>(), SystemTime::now());
         self.models.forget_prices();
-        self.limits = Limits { policy, budgets }.into();
     }
 }

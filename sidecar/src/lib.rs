@@ -20,6 +20,7 @@ mod receiver;
 pub mod redirect;
 mod relay;
 mod sidecar;
+pub mod simulation;
 mod store;
 mod trust;
 

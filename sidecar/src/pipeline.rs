@@ -37,6 +37,7 @@ pub(crate) use self::caller::context_field;
 pub(crate) use self::original::WireResponse;
 pub(crate) use self::queue::{Began, Ended, Event, Overheard, Queue, Received, Ticket, Told};
 pub(crate) use self::rules::own_rates;
+pub(crate) use self::signs::shortfall;
 pub(crate) use self::sink::{KeptText, Scanned, Sink, micros, seconds};
 pub(crate) use self::tracer::Settings;
 use self::tracer::Tracer;

@@ -1,6 +1,7 @@
 //! Takes the agent's own spans over OTLP, on HTTP and gRPC alike, and its users' feedback.
 
 mod decode;
+mod evaluation;
 mod feedback;
 
 use std::sync::Arc;
@@ -13,26 +14,30 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
+use serde::de::DeserializeOwned;
 use tracekeep_genai::Decompressor;
 
 pub(crate) use self::decode::ReceivedSpan;
 use crate::export::{OTLP_GRPC_PATH, OTLP_HTTP_PATH};
-use crate::pipeline::Received;
+use crate::pipeline::{Received, Told};
 use crate::relay::Relay;
 
 /// Compressed or not. An SDK's usual batch of 512 spans fits with 64 KB of text in each.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 const GRPC_PREFIX_BYTES: usize = 5;
+const LOGS_HTTP_PATH: &str = "/v1/logs";
+const LOGS_GRPC_PATH: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error("the request is larger than {} MiB; export smaller batches", MAX_REQUEST_BYTES >> 20)]
     TooLarge,
-    #[error("the request is not an OTLP trace export in protobuf or JSON, or its compression is unknown")]
+    #[error("the request is not an OTLP export in protobuf or JSON, or its compression is unknown")]
     Malformed,
     #[error("the sidecar is overloaded; try again")]
     Busy,
@@ -40,6 +45,7 @@ enum Refusal {
 
 pub(crate) fn router(relay: Arc<Relay>) -> Router {
     let routes = Router::new().route(OTLP_HTTP_PATH, post(over_http)).route(OTLP_GRPC_PATH, post(over_grpc));
+    let routes = routes.route(LOGS_HTTP_PATH, post(over_http)).route(LOGS_GRPC_PATH, post(over_grpc));
     // Langfuse's SDKs add this to the host that they are given.
     let routes = routes.route(&format!("/api/public/otel{OTLP_HTTP_PATH}"), post(over_http));
     routes.merge(feedback::routes()).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(relay)
@@ -49,10 +55,10 @@ fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> String 
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned()
 }
 
-async fn over_http(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn over_http(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let is_json = header(&headers, CONTENT_TYPE).contains("json");
     let (content_type, empty) = if is_json { ("application/json", "{}") } else { ("application/x-protobuf", "") };
-    match accept(&relay, body, header(&headers, CONTENT_ENCODING), is_json).await {
+    match accept(&relay, &uri, body, header(&headers, CONTENT_ENCODING), is_json).await {
         Ok(()) => ([(CONTENT_TYPE, content_type)], empty).into_response(),
         Err(refusal @ Refusal::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, refusal.to_string()).into_response(),
         Err(refusal @ Refusal::Malformed) => (StatusCode::BAD_REQUEST, refusal.to_string()).into_response(),
@@ -60,9 +66,9 @@ async fn over_http(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: By
     }
 }
 
-async fn over_grpc(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn over_grpc(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let encoding = if body.first() == Some(&1) { header(&headers, "grpc-encoding") } else { String::new() };
-    let accepted = accept(&relay, body.slice(GRPC_PREFIX_BYTES.min(body.len())..), encoding, false).await;
+    let accepted = accept(&relay, &uri, body.slice(GRPC_PREFIX_BYTES.min(body.len())..), encoding, false).await;
     let status = match &accepted {
         Ok(()) => "0",
         Err(Refusal::Malformed) => "3",
@@ -83,19 +89,41 @@ async fn over_grpc(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: By
         .into_response()
 }
 
-async fn accept(relay: &Relay, body: Bytes, encoding: String, is_json: bool) -> Result<(), Refusal> {
+async fn accept(relay: &Relay, uri: &Uri, body: Bytes, encoding: String, is_json: bool) -> Result<(), Refusal> {
     if relay.policy().plain_relay().is_some() {
         return Ok(());
     }
+    let is_logs = [LOGS_HTTP_PATH, LOGS_GRPC_PATH].contains(&uri.path());
+    let read = move || {
+        if is_logs {
+            return Ok((
+                Vec::new(),
+                evaluation::in_logs(decode::<ExportLogsServiceRequest>(&body, &encoding, is_json)?),
+            ));
+        }
+        let request = decode::<ExportTraceServiceRequest>(&body, &encoding, is_json)?;
+        let results = evaluation::on_spans(&request);
+        Ok((decode::spans(request).ok_or(Refusal::Malformed)?, results))
+    };
     // Off the relay's thread, where it would hold up calls.
-    let decoded =
-        tokio::task::spawn_blocking(move || decode(&body, &encoding, is_json)).await.unwrap_or(Err(Refusal::Malformed));
-    let spans = decoded.inspect_err(|_| relay.metrics.dropped("reported_batch", "unreadable"))?;
-    let received = Received { policy: relay.policy(), spans, at: SystemTime::now() };
-    if relay.queue.send_received(received) { Ok(()) } else { Err(Refusal::Busy) }
+    let decoded = tokio::task::spawn_blocking(read).await.unwrap_or(Err(Refusal::Malformed));
+    let (spans, results) = decoded.inspect_err(|_| relay.metrics.dropped("reported_batch", "unreadable"))?;
+    let (policy, at) = (relay.policy(), SystemTime::now());
+    if !spans.is_empty() && !relay.queue.send_received(Received { policy: policy.clone(), spans, at }) {
+        return Err(Refusal::Busy);
+    }
+    for result in results {
+        let told = result.filter(|_| relay.has_store).map(|feedback| Told { policy: policy.clone(), feedback, at });
+        match told.map(|told| relay.queue.send_told(told)) {
+            Some(true) => {}
+            Some(false) => relay.metrics.dropped("evaluation", "overloaded"),
+            None => relay.metrics.dropped("evaluation", if relay.has_store { "invalid" } else { "no_store" }),
+        }
+    }
+    Ok(())
 }
 
-fn decode(body: &[u8], encoding: &str, is_json: bool) -> Result<Vec<ReceivedSpan>, Refusal> {
+fn decode<T: Message + Default + DeserializeOwned>(body: &[u8], encoding: &str, is_json: bool) -> Result<T, Refusal> {
     let (mut decompressor, mut plain) = (Decompressor::new(encoding), Vec::new());
     for piece in body.chunks(1 << 10) {
         decompressor.push(piece, |bytes| plain.extend_from_slice(bytes)).map_err(|_| Refusal::Malformed)?;
@@ -103,7 +131,5 @@ fn decode(body: &[u8], encoding: &str, is_json: bool) -> Result<Vec<ReceivedSpan
             return Err(Refusal::TooLarge);
         }
     }
-    let request =
-        if is_json { serde_json::from_slice(&plain).ok() } else { ExportTraceServiceRequest::decode(&*plain).ok() };
-    request.and_then(decode::spans).ok_or(Refusal::Malformed)
+    if is_json { serde_json::from_slice(&plain).ok() } else { T::decode(&*plain).ok() }.ok_or(Refusal::Malformed)
 }

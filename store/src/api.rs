@@ -4,6 +4,7 @@ mod bi;
 mod error;
 mod fleet;
 mod govern;
+mod openapi;
 mod read;
 mod sidecars;
 
@@ -25,8 +26,10 @@ use crate::error::{Error, Result};
 use crate::ingest::Ingest;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
+use crate::query::Warehouse;
 use crate::recall::Recalls;
 use crate::tokens::{self, Caller};
+use crate::web::{self, Oidc};
 
 const MAX_WORKLOAD_BYTES: usize = 253;
 
@@ -38,11 +41,12 @@ pub(crate) struct Api {
     /// The public keys of the store's own cluster.
     pub(crate) signers: watch::Receiver<Vec<String>>,
     pub(crate) sweep_interval: Duration,
+    pub(crate) oidc: Option<Oidc>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) stop: CancellationToken,
 }
 
-type Shared = State<Arc<Api>>;
+pub(crate) type Shared = State<Arc<Api>>;
 
 /// A sidecar, by its credential or its ingest token.
 struct Sender(Identity);
@@ -59,7 +63,12 @@ impl Api {
             .merge(govern::routes())
             .merge(fleet::routes())
             .merge(bi::routes())
+            .merge(web::routes())
             .with_state(Arc::new(self))
+    }
+
+    pub(crate) fn seen_by<'a>(&'a self, caller: &'a Caller) -> Warehouse<'a> {
+        Warehouse { backend: &self.backend, caller }
     }
 
     async fn bearer_of(&self, credential: &str) -> Result<Identity> {

@@ -35,6 +35,10 @@ pub(crate) enum Error {
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    pub(crate) fn no_rules(hash: &str) -> Self {
+        Self::NotFound(format!("no span was made under the policy hash {hash}"))
+    }
+
     pub(crate) fn invalid(cause: impl std::fmt::Display) -> Self {
         Self::Invalid(cause.to_string())
     }

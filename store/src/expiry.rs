@@ -46,7 +46,7 @@ impl Backend {
         self.reapply_erasures().await?;
         let expired = format!("expires_at <= {cutoff} AND NOT {HELD}");
         self.delete_objects("sealed_rows FINAL", &expired, |query| query).await?;
-        for table in ["sealed_rows", "kept_span_rows"] {
+        for table in ["sealed_rows", "kept_span_rows", "comment_rows"] {
             self.delete_rows(table, &expired, |query| query).await?;
         }
         self.sweep_messages(cutoff).await?;
@@ -60,6 +60,7 @@ impl Backend {
             }
         }
         sqlx::query("DELETE FROM unplaced_feedback WHERE expires_at < $1").bind(cutoff).execute(&self.state).await?;
+        self.end_old_sessions().await?;
         self.destroy_unused_keys().await
     }
 

@@ -12,6 +12,7 @@ use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::ingest::{Ack, Batch, MAX_BATCH_BYTES};
 use tracekeep_service::Causes;
 
+pub(crate) use self::rows::PREVIEW_BYTES;
 use self::rows::{CaptureRow, Rows};
 use crate::backend::Backend;
 use crate::erasure::Tombstones;
@@ -36,6 +37,7 @@ pub(crate) struct Ingest {
 pub(crate) struct Writer {
     jobs: mpsc::Receiver<Job>,
     tombstones: Tombstones,
+    inline_limit: usize,
 }
 
 struct Job {
@@ -51,9 +53,12 @@ pub(crate) fn busy() -> Error {
 }
 
 impl Ingest {
-    pub(crate) fn new() -> (Self, Writer) {
+    pub(crate) fn new(inline_limit: usize) -> (Self, Writer) {
         let (sender, jobs) = mpsc::channel(MAX_JOBS);
-        (Self { room: Semaphore::new(ROOM).into(), jobs: sender }, Writer { jobs, tombstones: Tombstones::default() })
+        (
+            Self { room: Semaphore::new(ROOM).into(), jobs: sender },
+            Writer { jobs, tombstones: Tombstones::default(), inline_limit },
+        )
     }
 
     /// Waits while the database is behind.
@@ -101,7 +106,7 @@ impl Writer {
         let mut stored = lookups::stored_messages(backend, jobs).await?;
         let (mut rows, mut results) = (Rows::default(), Vec::new());
         for Job { sender, batch, .. } in jobs {
-            let missing = rows.add(sender, std::mem::take(batch), &mut stored);
+            let missing = rows.add(sender, std::mem::take(batch), &mut stored, self.inline_limit);
             results.push(missing.map(|missing| Ack { missing }).map_err(Error::invalid));
         }
         lookups::drop_counted_responses(backend, &mut rows.spans).await?;
@@ -131,7 +136,8 @@ impl Writer {
 
         let started = Instant::now();
         lookups::align_sessions(backend, &rows.spans).await?;
-        let arrived = rows.spans.iter().flat_map(|span| [&*span.trace_id, &*span.response_id]);
+        let arrived =
+            rows.spans.iter().flat_map(|span| [&*span.trace_id, &*span.response_id, &*span.reported_trace_id]);
         backend.place_feedback(std::mem::take(&mut rows.feedback), arrived).await?;
         db.insert("batch_rows", &rows.stamps, |row| &row.pod).await?;
         if is_late {

@@ -7,12 +7,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use clap::Parser;
 use tracekeep_policy::Period;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_protocol::credential::Identity;
 use tracekeep_service::{exit_code, init_logging, stop_on_signal};
-use tracekeep_store::{Backends, Config, DataDir, SWEEP_INTERVAL, Store, back_up, engine, restore, write_node_files};
+use tracekeep_store::{
+    Backends, Config, DataDir, INLINE_LIMIT, OidcArgs, SWEEP_INTERVAL, Store, back_up, engine, restore,
+    write_node_files,
+};
 
 /// Keeps spans and their text in ClickHouse, and answers queries.
 #[derive(Parser)]
@@ -38,8 +42,13 @@ struct Args {
     /// How often expired text is taken off the disk; facts go within 25 times as long
     #[arg(long, value_name = "DURATION", default_value_t = Period(SWEEP_INTERVAL))]
     sweep_interval: Period,
+    /// A longer message goes to the object store, and only its first 4 KiB can be searched
+    #[arg(long, value_name = "SIZE", env = "TRACEKEEP_INLINE_LIMIT", default_value_t = INLINE_LIMIT)]
+    inline_limit: ByteSize,
     #[command(flatten)]
     backends: Backends,
+    #[command(flatten)]
+    oidc: OidcArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -103,6 +112,8 @@ async fn run(args: Args) -> Result<()> {
         identity_dir: args.identity_dir,
         names: args.name,
         backends: args.backends,
+        inline_limit: args.inline_limit,
+        oidc: args.oidc,
         sweep_interval: args.sweep_interval.0.max(Duration::from_secs(1)),
     };
     match args.command {

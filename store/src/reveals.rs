@@ -15,7 +15,7 @@ use crate::tokens::Caller;
 use crate::{audit, query};
 
 /// How long a request waits for its approval, and how long an approval lasts.
-const OPEN_SECONDS: i64 = 86_400;
+pub(crate) const OPEN_SECONDS: i64 = 86_400;
 const MAX_REASON_CHARS: usize = 1000;
 
 impl Record for Reveal {
@@ -83,7 +83,7 @@ impl Backend {
     pub(crate) async fn approve_reveal(&self, caller: &Caller, id: &str) -> Result<Reveal> {
         let mut log = audit::begin(&self.state).await?;
         let mut reveal = visible(records::get(log.db(), id).await?, caller, id)?;
-        require(caller.name != reveal.requester && !caller.issuers.contains(&reveal.requester), || {
+        require(caller.is_apart_from(&reveal.requester), || {
             Error::Forbidden(format!(
                 "a second person must approve it, with a token that {} did not issue",
                 reveal.requester

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::control::StoreAccess;
@@ -25,8 +26,10 @@ use crate::keys::MasterKey;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
+use crate::web::{Oidc, OidcArgs};
 
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+pub const INLINE_LIMIT: ByteSize = ByteSize::kib(256);
 
 pub struct Config {
     pub data: DataDir,
@@ -39,6 +42,9 @@ pub struct Config {
     pub backends: Backends,
     /// How often expired text is taken off the disk.
     pub sweep_interval: Duration,
+    /// A longer message goes to the object store.
+    pub inline_limit: ByteSize,
+    pub oidc: OidcArgs,
 }
 
 impl Config {
@@ -91,7 +97,7 @@ impl Store {
         }
         let identity =
             config.identity_dir.as_deref().map_or_else(|| data.own_identity(&config.names), StoreIdentity::mounted)?;
-        let listener = bind(config.listen)?;
+        let (listener, oidc) = (bind(config.listen)?, Oidc::new(&config.oidc)?);
         let (backend, engine) = Backend::open(&data, &config.backends, config.master_key()?, true).await?;
         backend.recover_erasures().await.context("cannot make sure that what was erased still is")?;
         let url = format!("https://127.0.0.1:{}", listener.local_addr()?.port());
@@ -99,7 +105,7 @@ impl Store {
 
         let (ledger, backend, metrics) =
             (Arc::new(Ledger::new(backend.state.clone())), Arc::new(backend), Arc::new(metrics));
-        let ((ingest, writer), recalls) = (Ingest::new(), Arc::<Recalls>::default());
+        let ((ingest, writer), recalls) = (Ingest::new(config.inline_limit.0 as usize), Arc::<Recalls>::default());
         tasks.spawn_graceful("ingest", writer.run(backend.clone(), recalls.clone(), metrics.clone()));
         tasks.spawn("calling in text", recalls.clone().run(backend.clone()));
         tasks.spawn("ending lapsed leases", ledger.clone().sweep_forever());
@@ -126,6 +132,7 @@ impl Store {
             recalls,
             signers: current_signers,
             sweep_interval: config.sweep_interval,
+            oidc,
             metrics,
             stop: stop.clone(),
         };

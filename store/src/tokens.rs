@@ -71,12 +71,24 @@ impl Caller {
         self.needs_all_of(&scope).map(|()| scope)
     }
 
+    /// Whether it counts as a second person.
+    pub(crate) fn is_apart_from(&self, other: &String) -> bool {
+        self.info.name != *other && !self.issuers.contains(other)
+    }
+
+    /// Someone who has signed in with OIDC, and so has no token.
+    pub(crate) fn person(name: String, role: Role, scope: Scope) -> Self {
+        let info =
+            TokenInfo { name, role, scope, issuers: Vec::new(), issued_at: now(), expires_at: None, revoked_at: None };
+        Self { hash: String::new(), info }
+    }
+
     fn is_valid(&self) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|end| end > now())
     }
 }
 
-fn hash(token: &str) -> String {
+pub(crate) fn hash(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex().to_string()
 }
 
@@ -127,7 +139,7 @@ impl Backend {
         })
     }
 
-    async fn valid_token(&self, id: &str) -> Result<Caller> {
+    pub(crate) async fn valid_token(&self, id: &str) -> Result<Caller> {
         let caller = records::get::<Caller>(&self.state, id).await?;
         let caller = caller.ok_or_else(|| Error::Unauthenticated("this is no token of this store".into()))?;
         let ended = if caller.revoked_at.is_some() { "has been revoked" } else { "has expired" };

@@ -3,6 +3,7 @@
 CREATE OR REPLACE VIEW live_spans SQL SECURITY INVOKER AS SELECT * FROM span_rows FINAL WHERE expires_at > now() OR {held};
 CREATE OR REPLACE VIEW live_candidates SQL SECURITY INVOKER AS SELECT * FROM candidate_rows FINAL WHERE expires_at > now() OR {held};
 CREATE OR REPLACE VIEW live_feedback SQL SECURITY INVOKER AS SELECT * FROM feedback_rows FINAL WHERE expires_at > now() OR {held};
+CREATE OR REPLACE VIEW live_comments SQL SECURITY INVOKER AS SELECT * FROM comment_rows FINAL WHERE expires_at > now() OR {held};
 CREATE OR REPLACE VIEW live_kept_spans SQL SECURITY INVOKER AS SELECT * FROM kept_span_rows FINAL WHERE expires_at > now() OR {held};
 CREATE OR REPLACE VIEW live_sealed SQL SECURITY INVOKER AS SELECT * FROM sealed_rows FINAL WHERE expires_at > now() OR {held};
 CREATE OR REPLACE VIEW live_messages SQL SECURITY INVOKER AS SELECT * FROM message_rows;

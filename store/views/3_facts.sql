@@ -1,30 +1,20 @@
 -- The warehouse's facts: one view for each grain.
 
--- Spans under the warehouse's names. A background response is one model call, the span with its usage.
+-- Spans under the warehouse's names.
 CREATE OR REPLACE VIEW steps {scoped} AS
 SELECT
     *, trace_id AS turn_id, start_time AS event_time, duration_us / 1000 AS latency_ms,
-    strings['gen_ai.agent.name'] AS agent,
-    strings['gen_ai.agent.version'] AS agent_version,
-    strings['gen_ai.prompt.version'] AS prompt_version,
-    strings['error.type'] AS error_type,
-    CAST(operation IN ('chat', 'generate_content', 'text_completion'), 'Bool') AS generates,
-    input_tokens IS NOT NULL
-        OR (is_call AND (generates OR operation IN ('embeddings', 'rerank')) AND NOT booleans['tracekeep.usage.pending']) AS is_llm_call,
-    -- An HTTP call under a tool is part of that tool's work.
-    operation = 'execute_tool' AND (mapContains(strings, 'gen_ai.tool.name') OR parent_span_id = '') AS is_tool_call,
-    booleans['tracekeep.retry'] AS is_retry
+    concat(provider, '/', if(response_model != '', response_model, request_model)) AS model_key,
+    strings['error.type'] AS error_type, booleans['tracekeep.retry'] AS is_retry
 FROM spans;
 
 CREATE OR REPLACE VIEW fct_llm_call {scoped} AS
 SELECT
     span_id AS call_id, turn_id, session_id, parent_span_id,
     cluster, namespace, workload, agent, agent_version, prompt_version, user_key,
-    concat(provider, '/', if(response_model != '', response_model, request_model)) AS model_key,
-    operation, route,
-    strings['tracekeep.purpose'] AS purpose,
+    model_key, operation, route, purpose,
     ifNull(s.input_tokens, 0) AS input_tokens,
-    integers['gen_ai.usage.cache_read.input_tokens'] AS cached_tokens,
+    ifNull(s.cached_tokens, 0) AS cached_tokens,
     integers['gen_ai.usage.cache_write.input_tokens'] AS cache_write_tokens,
     ifNull(s.output_tokens, 0) AS output_tokens,
     integers['gen_ai.usage.reasoning.output_tokens'] AS reasoning_tokens,
@@ -46,10 +36,10 @@ CREATE OR REPLACE VIEW fct_tool_call {scoped} AS
 SELECT
     span_id AS call_id, turn_id, session_id, parent_span_id,
     cluster, namespace, workload, agent, agent_version, prompt_version, user_key,
-    if(mapContains(strings, 'gen_ai.tool.name'), strings['gen_ai.tool.name'], route) AS tool_name,
+    if(s.tool_name != '', s.tool_name, route) AS tool_name,
     strings['server.address'] AS server, route, outcome, error_type, latency_ms,
     event_time, strings, integers, floats, booleans
-FROM steps WHERE is_tool_call;
+FROM steps AS s WHERE is_tool_call;
 
 CREATE OR REPLACE VIEW fct_retrieval {scoped} AS
 SELECT
@@ -105,10 +95,10 @@ CREATE OR REPLACE VIEW fct_feedback {scoped} AS
 SELECT
     id AS feedback_id, t.turn_id AS turn_id, session_id, span_id AS call_id, t.cluster AS cluster, t.namespace AS namespace,
     workload, agent, agent_version, prompt_version, user_key,
-    kind, name, score, label, given_at AS event_time, t.event_time AS turn_time
+    kind, name, score, label, code_version, dataset_version, judge_version, given_at AS event_time, t.event_time AS turn_time
 FROM trace_totals AS t JOIN (SELECT * FROM all_feedback) AS f ON f.trace_id = t.turn_id;
 
--- Of several scores or labels of one name, the latest holds.
+-- Of several scores or labels of one name, the latest holds. `judged` has each judge's latest, under NAME@JUDGE.
 CREATE OR REPLACE VIEW trace_feedback {scoped} AS
 SELECT
     turn_id,
@@ -116,19 +106,25 @@ SELECT
     countIf(kind = 'thumbs' AND latest.1 = 0) AS thumbs_down,
     toBool(max(kind = 'hand_over')) AS handed_over,
     CAST(groupArrayIf((toString(name), assumeNotNull(latest.1)), kind = 'score'), 'Map(String, Float64)') AS scores,
-    CAST(groupArrayIf((toString(name), latest.2), latest.2 != ''), 'Map(String, String)') AS labels
-FROM (SELECT trace_id AS turn_id, name, argMax(f.kind, given_at) AS kind, argMax((score, label), given_at) AS latest FROM all_feedback AS f GROUP BY trace_id, name)
-GROUP BY turn_id;
+    CAST(arrayMap(it -> (it.1, it.3), groupArrayArray(by_judge)), 'Map(String, Float64)') AS judged,
+    CAST(groupArrayIf((toString(name), latest.2), latest.2 != ''), 'Map(String, String)') AS labels,
+    multiIf(
+        lower(labels['success']) IN ('true', 'yes', '1'), true,
+        lower(labels['success']) IN ('false', 'no', '0'), false,
+        mapContains(scores, 'success'), toBool(scores['success'] >= 0.5), NULL) AS success
+FROM (
+    SELECT
+        trace_id AS turn_id, name, argMax(f.kind, given_at) AS kind, argMax((score, label), given_at) AS latest,
+        arrayReverseSort(groupArrayIf((concat(toString(name), '@', toString(judge_version)), given_at, assumeNotNull(score)), f.kind = 'score')) AS given,
+        arrayFilter((it, nth) -> nth = 1, given, arrayEnumerateUniq(given.1)) AS by_judge
+    FROM all_feedback AS f GROUP BY trace_id, name
+) GROUP BY turn_id;
 
 -- A trace with no question in it, such as an embedding for an index, is no turn.
 CREATE OR REPLACE VIEW fct_turn {scoped} AS
 SELECT
     t.* EXCEPT (is_question, end_time), dateDiff('microsecond', event_time, end_time) / 1000 AS latency_ms,
-    thumbs_up, thumbs_down, handed_over, scores, labels, labels['intent'] AS intent, labels['topic'] AS topic,
-    multiIf(
-        lower(labels['success']) IN ('true', 'yes', '1'), true,
-        lower(labels['success']) IN ('false', 'no', '0'), false,
-        mapContains(scores, 'success'), toBool(scores['success'] >= 0.5), NULL) AS success
+    thumbs_up, thumbs_down, handed_over, scores, labels, labels['intent'] AS intent, labels['topic'] AS topic, success
 FROM trace_totals AS t LEFT JOIN trace_feedback AS f USING turn_id WHERE is_question;
 
 CREATE OR REPLACE VIEW fct_session {scoped} AS

@@ -55,7 +55,7 @@ FROM (
     FROM (
         SELECT concat(agent, '\t', agent_version) AS key, toNullable(min(event_time)) AS first_seen,
                arraySort(groupUniqArrayIf(1000)(prompt_version, prompt_version != '')) AS prompt_versions,
-               arraySort(groupUniqArrayIf(1000)(strings['gen_ai.tool.name'], mapContains(strings, 'gen_ai.tool.name'))) AS tools
+               arraySort(groupUniqArrayIf(1000)(toString(tool_name), tool_name != '')) AS tools
         FROM steps GROUP BY key
     ) AS t
     FULL JOIN (SELECT key, fields FROM loaded WHERE dimension = 'agent_version') AS l ON l.key = t.key

@@ -95,7 +95,7 @@ pub(crate) async fn labels_price_lists_and_the_agents_own_spans_reach_the_store(
     run_job(REDIRECTED, "instrumented", &template).await;
     kubectl("delete pricelist negotiated").await;
 
-    let call = "SELECT strings['gen_ai.agent.name'], strings['gen_ai.agent.version'], strings['tracekeep.cost.source'],
+    let call = "SELECT agent, agent_version, strings['tracekeep.cost.source'],
         cost_usd * 1000000 = input_tokens * 2 + output_tokens * 8 AS negotiated
         FROM spans WHERE workload = 'instrumented' AND is_call";
     assert_eq!(row(call).await, json!(["clerk", "1.4.2", "negotiated", 1]));

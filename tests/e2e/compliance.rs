@@ -105,7 +105,7 @@ pub(crate) async fn a_floor_lets_no_pod_opt_out_and_its_history_is_audited(insta
     })
     .await;
     let explained = plugin(&["policy", "explain", "sly", "-n", REQUIRED]).await.unwrap();
-    let asked = "SELECT max(strings['tracekeep.policy.hash']) FROM spans WHERE workload = 'sly'";
+    let asked = "SELECT max(policy_hash) FROM spans WHERE workload = 'sly'";
     let hash =
         eventually("a span", async || row(asked).await[0].as_str().filter(|hash| !hash.is_empty()).map(str::to_owned))
             .await;

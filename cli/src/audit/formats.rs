@@ -1,15 +1,12 @@
 //! A report as text, JSON, CSV or HTML. Whatever a workload has named itself stays text in each. No I/O.
 
 use anyhow::{Result, bail};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::{Value, json};
-use tracekeep_protocol::report::{Finding, Report, Row, Section, Severity, cell, row};
+use tracekeep_protocol::report::{FINDINGS, Finding, Report, Row, Section, TITLE, cell};
+use tracekeep_store::present::tally;
+use tracekeep_store::report_page;
 
-use crate::render::{counted, inert, table};
-
-const TITLE: &str = "Tracekeep compliance report";
-const FINDINGS: [&str; 3] = ["findings", "Findings", ""];
-const STYLE: &str = include_str!("report.css");
+use crate::render::{inert, table};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -22,30 +19,20 @@ pub(super) enum Format {
 }
 
 pub(super) fn render(mut report: Report, format: Format, only: &[String]) -> Result<String> {
-    let names: Vec<_> = [FINDINGS[0]].into_iter().chain(report.sections.iter().map(|section| &*section.name)).collect();
+    let names: Vec<_> = [FINDINGS].into_iter().chain(report.sections.iter().map(|section| &*section.name)).collect();
     if let Some(unknown) = only.iter().find(|name| !names.contains(&name.as_str())) {
         bail!("the report has no part named {unknown}; choose from {}", names.join(", "));
     }
     let is_wanted = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);
     report.sections.retain(|section| is_wanted(&section.name));
-    let findings = is_wanted(FINDINGS[0]).then_some(&report.findings[..]);
+    let findings = is_wanted(FINDINGS).then_some(&report.findings[..]);
+    let all: Vec<_> = findings.map(|_| report.findings_section()).into_iter().chain(report.sections.clone()).collect();
     Ok(match format {
         Format::Json => json!(report).to_string() + "\n",
         Format::Text => text(&report, findings),
-        Format::Csv => csv(&with_findings(&report, findings))?,
-        Format::Html => page(&report, &with_findings(&report, findings)).into_string() + "\n",
+        Format::Csv => csv(&all)?,
+        Format::Html => report_page(&report, &all),
     })
-}
-
-fn with_findings(report: &Report, findings: Option<&[Finding]>) -> Vec<Section> {
-    let findings = findings.map(|all| Section::new(FINDINGS, all.iter().map(|it| row(json!(it))).collect()));
-    findings.into_iter().chain(report.sections.iter().cloned()).collect()
-}
-
-fn tally(report: &Report) -> String {
-    let [errors, warnings, notes] =
-        Severity::ALL.map(|severity| report.findings.iter().filter(|it| it.severity == severity).count() as u64);
-    format!("{}, {} and {}", counted(errors, "error"), counted(warnings, "warning"), counted(notes, "note"))
 }
 
 fn text(report: &Report, findings: Option<&[Finding]>) -> String {
@@ -94,47 +81,10 @@ fn not_a_formula(value: &Value) -> String {
     if !value.is_number() && text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
-fn page(report: &Report, sections: &[Section]) -> Markup {
-    let gravest = report.findings.first().map_or("clean", |finding| finding.severity.name());
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta http-equiv="content-security-policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                meta name="viewport" content="width=device-width";
-                title { (TITLE) }
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                h1 { (TITLE) }
-                p class={ "tally " (gravest) } { (tally(report)) }
-                dl { @for (key, value) in &report.about { dt { (key) } dd { (cell(value)) } } }
-                nav { @for it in sections { a href={ "#" (it.name) } { (it.title) " (" (it.rows.len()) ")" } } }
-                @for it in sections { (section(it)) }
-            }
-        }
-    }
-}
-
-fn section(Section { name, title, note, rows }: &Section) -> Markup {
-    let class = |key: &str, value: &Value| {
-        if key == "severity" { Some(cell(value)) } else { value.is_number().then(|| "number".into()) }
-    };
-    html! {
-        h2 id=(name) { (title) }
-        @if !note.is_empty() { p.note { (note) } }
-        @if let Some(first) = rows.first() {
-            table {
-                thead { tr { @for (key, value) in first { th.number[value.is_number()] { (key.replace('_', " ")) } } } }
-                tbody { @for row in rows { tr { @for (key, value) in row { td class=[class(key, value)] { (cell(value)) } } } } }
-            }
-        } @else { p { "None." } }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use tracekeep_protocol::report::row;
+
     use super::*;
 
     #[test]

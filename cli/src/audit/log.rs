@@ -7,10 +7,11 @@ use serde_json::json;
 use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Chain, Checkpoints, Entry, LOG_PATH, PAGE_ENTRIES, Page};
 use tracekeep_protocol::credential::Verifier;
 use tracekeep_service::files::{self, Readers};
+use tracekeep_store::present::counted;
 
 use crate::client::Store;
 use crate::options::Output;
-use crate::render::{counted, listing, minute};
+use crate::render::{listing, minute};
 
 const TAMPERED: &str = "the log has been tampered with";
 

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tracekeep_policy::Interval;
+use tracekeep_policy::{Interval, Window};
 use tracekeep_protocol::budget::LeaseId;
 
 use self::lease::{Fit, Reach, Wait};
@@ -91,6 +91,7 @@ pub enum Shortage {
 pub struct Book {
     run: u64,
     lease_time: Duration,
+    max_lines: usize,
     lines: HashMap<u64, Line>,
     /// By the terms' identity and the split.
     index: HashMap<(u64, String), u64>,
@@ -124,6 +125,7 @@ impl Book {
         Self {
             run,
             lease_time,
+            max_lines: MAX_LINES,
             lines: HashMap::new(),
             index: HashMap::new(),
             next_id: 0,
@@ -137,6 +139,21 @@ impl Book {
             renewed: None,
             reviewed: UNIX_EPOCH,
         }
+    }
+
+    /// For a simulation, in which every ask is private and there is no ledger to hand lines back to.
+    pub fn without_ledger() -> Self {
+        Self { max_lines: usize::MAX, ..Self::new(0, Duration::ZERO, UNIX_EPOCH) }
+    }
+
+    /// For such a book: forgets the windows that had ended by `then`, and the turns that have been idle since.
+    pub fn forget_before(&mut self, then: SystemTime) {
+        self.lines.retain(|_, line| {
+            line.prune(then).for_each(drop);
+            !line.is_empty() && (line.terms.budget.window != Window::Turn || line.last_asked >= then)
+        });
+        self.index.retain(|_, id| self.lines.contains_key(id));
+        self.changed.clear();
     }
 
     /// Takes up a new policy: leases for its budgets ahead of their first call, and returns what others held.
@@ -254,7 +271,7 @@ impl Book {
         let key = (terms.identity, split.to_owned());
         let id = match self.index.get(&key) {
             Some(id) => *id,
-            None if self.lines.len() >= MAX_LINES => return None,
+            None if self.lines.len() >= self.max_lines => return None,
             None => {
                 self.next_id += 1;
                 self.lines.insert(self.next_id, Line::new(terms.clone(), split.to_owned(), is_private, now));

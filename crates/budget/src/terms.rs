@@ -41,7 +41,7 @@ impl Terms {
         self.budget.when_unavailable == Some(WhenUnavailable::Allow)
     }
 
-    pub(crate) fn account(&self, interval: Interval, split: &str) -> Account {
+    pub fn account(&self, interval: Interval, split: &str) -> Account {
         Account {
             reach: self.reach,
             policy: self.policy.clone(),

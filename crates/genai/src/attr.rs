@@ -63,6 +63,9 @@ pub const TOOL_CALL_ID: &str = "gen_ai.tool.call.id";
 
 pub const HTTP_METHOD: &str = "http.request.method";
 pub const HTTP_STATUS: &str = "http.response.status_code";
+pub const REQUEST_BYTES: &str = "http.request.body.size";
+pub const URL_SCHEME: &str = "url.scheme";
+pub const URL_PATH: &str = "url.path";
 pub const RESEND_COUNT: &str = "http.request.resend_count";
 pub const SERVER_ADDRESS: &str = "server.address";
 pub const SERVER_PORT: &str = "server.port";
@@ -115,6 +118,7 @@ pub const HIGH_RISK: &str = "tracekeep.high_risk";
 pub const POLICY_HASH: &str = "tracekeep.policy.hash";
 pub const CONVERSATION_ID: &str = "tracekeep.conversation.id";
 pub const TURN_INDEX: &str = "tracekeep.turn.index";
+pub const TOOL_REPEATS: &str = "tracekeep.turn.tool_repeats";
 pub const TURN_CALLS: &str = "tracekeep.turn.calls";
 pub const TURN_INPUT_TOKENS: &str = "tracekeep.turn.input_tokens";
 pub const TURN_OUTPUT_TOKENS: &str = "tracekeep.turn.output_tokens";

@@ -156,18 +156,15 @@ impl CallRecord<'_> {
         }
     }
 
-    pub fn span_name(&self) -> String {
-        let Asked { name, operation, model, .. } = self.asked;
-        name.clone().unwrap_or_else(|| match (operation, model) {
-            (Operation::ExecuteTool | Operation::Other, _) => format!("{} {}", self.head.method, self.head.host),
-            (_, Some(model)) => format!("{} {model}", operation.name()),
-            (_, None) => operation.name().to_owned(),
-        })
-    }
-
     /// The facts of the HTTP exchange.
     pub fn describe_exchange(&self, attributes: &mut Attributes) {
         attributes.add(attr::HTTP_METHOD, self.head.method.to_string());
+        // A tool's path can say anything about anyone, so it is text.
+        if self.asked.operation.uses_model() {
+            attributes.add(attr::URL_SCHEME, if self.head.tls { "https" } else { "http" });
+            attributes.add(attr::URL_PATH, self.head.path_without_credentials());
+            attributes.add(attr::REQUEST_BYTES, self.asked.bytes as u64);
+        }
         attributes.add_some(attr::USAGE_PENDING, self.is_pending().then_some(true));
         attributes.add_some(attr::HTTP_STATUS, self.status.map(|status| status.as_u16()));
         attributes.add_some(attr::RESEND_COUNT, self.head.resend_count().filter(|&count| count > 0));

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, Uri};
 
 /// An HTTP request without its body.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,21 @@ pub struct RequestHead {
 }
 
 impl RequestHead {
+    /// `None` unless the URL is absolute.
+    pub fn new(method: Method, url: &Uri, headers: HeaderMap) -> Option<Self> {
+        let tls = url.scheme_str()? == "https";
+        let (host, port) = (url.host()?.to_ascii_lowercase(), url.port_u16().unwrap_or(if tls { 443 } else { 80 }));
+        Some(Self {
+            method,
+            tls,
+            host,
+            port,
+            path: url.path().into(),
+            query: url.query().unwrap_or_default().into(),
+            headers,
+        })
+    }
+
     /// The header's value, or an empty string.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()

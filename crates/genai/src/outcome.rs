@@ -14,6 +14,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn named(name: &str) -> Option<Self> {
+        use Outcome::{Aborted, Denied, Error, Ok, Refused, Timeout, ToolCall, Truncated};
+        [Ok, ToolCall, Truncated, Refused, Error, Timeout, Aborted, Denied].into_iter().find(|it| it.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",

@@ -38,6 +38,16 @@ pub struct Asked {
     pub unreadable: Option<Unreadable>,
 }
 
+impl Asked {
+    pub fn span_name(&self, head: &RequestHead) -> String {
+        self.name.clone().unwrap_or_else(|| match (self.operation, &self.model) {
+            (Operation::ExecuteTool | Operation::Other, _) => format!("{} {}", head.method, head.host),
+            (operation, Some(model)) => format!("{} {model}", operation.name()),
+            (operation, None) => operation.name().to_owned(),
+        })
+    }
+}
+
 #[derive(Debug)]
 pub struct Request<'a> {
     pub asked: Asked,

@@ -16,8 +16,8 @@ pub use self::treatment::Treatment;
 use crate::keep::is_sampled;
 use crate::spec::Sampling;
 use crate::{
-    Budget, Call, Content, Field, Floor, KeepReason, Location, Policy, PriceList, RedactionSchema, RedactionSchemaSpec,
-    Risk, Route, Signs, TokenPrices, TracePolicySpec, Unit,
+    Budget, Call, Content, Field, Floor, KeepReason, Location, Match, Policy, PriceList, RedactionSchema,
+    RedactionSchemaSpec, Risk, Route, Signs, TokenPrices, TracePolicySpec, Unit,
 };
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(15 * 60);
@@ -190,6 +190,16 @@ impl EffectivePolicy {
         // A preset's rule for any host would also trace, say, the PUT that fetches a cloud's metadata token.
         let presets = self.preset_routes().filter(|route| !route.matcher.hosts.is_empty());
         self.own_routes().chain(presets).any(|route| route.matcher.matches(call))
+    }
+
+    /// What the routes in a span's `tracekeep.route` ask of a call.
+    pub fn matchers(&self, names: &str) -> Vec<&Match> {
+        self.routes().filter(|route| names.split(',').any(|name| name == route.name)).map(|it| &it.matcher).collect()
+    }
+
+    /// Whether a route goes by a path or a header that is no longer known of a call that was made under `earlier`.
+    pub fn is_unsure_of(&self, call: &Call<'_>, earlier: &Self) -> bool {
+        self.routes().any(|route| route.matcher.is_open_for(call, earlier.routes().map(|it| &it.matcher)))
     }
 
     /// Whether some tool's arguments and results must be taken out of the messages that repeat them.

@@ -36,10 +36,10 @@ pub use manifest::{
 };
 pub use policy::Policy;
 pub use prices::{PriceList, PriceListSpec, TokenPrices};
-pub use problem::{Problem, Problems};
+pub use problem::{Problem, Problems, suggest};
 pub use redaction::{BUILT_IN_SCHEMAS, RedactionSchema, RedactionSchemaSpec};
 pub use retention::Lifetimes;
-pub use route::{Call, Content, Risk, Route};
+pub use route::{Call, Content, Match, Risk, Route};
 pub use selector::{Labels, Selector};
 pub use spec::TracePolicySpec;
 pub use status::{BudgetStatus, Condition, Coverage, Gap, LastGood, TracePolicyStatus};

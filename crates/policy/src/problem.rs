@@ -50,7 +50,7 @@ impl From<Problem> for Problems {
 }
 
 /// The fix for a word that is none of the `known` ones.
-pub(crate) fn suggest<'a>(written: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub fn suggest<'a>(written: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     let likeness = |candidate: &str| strsim::jaro_winkler(&written.to_lowercase(), &candidate.to_lowercase());
     match known.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(closest) if likeness(closest) > 0.85 => format!("did you mean `{closest}`?"),

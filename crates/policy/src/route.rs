@@ -108,15 +108,35 @@ pub struct Call<'a> {
     pub headers: Option<&'a HeaderMap>,
     pub model: Option<&'a str>,
     pub tool: Option<&'a str>,
+    /// For a stored call, whose path and headers may be gone: the routes that it is known to have matched.
+    pub matched: &'a [&'a Match],
 }
 
 impl Match {
     pub(crate) fn matches(&self, call: &Call<'_>) -> bool {
+        self.matches_facts(call) && (self.matches_request(call) || call.matched.iter().any(|it| self.asks_the_same(it)))
+    }
+
+    /// Whether only the path or the headers of a stored call could tell, which `earlier` routes did not ask about.
+    pub(crate) fn is_open_for<'a>(&self, call: &Call<'_>, mut earlier: impl Iterator<Item = &'a Self>) -> bool {
+        let lacks = (!self.paths.is_empty() && call.path.is_none()) || !self.headers.is_empty();
+        let is_open = lacks && call.server.is_some() && self.matches_facts(call) && !self.matches(call);
+        is_open && !earlier.any(|it| self.asks_the_same(it) && it.matches_facts(call))
+    }
+
+    fn asks_the_same(&self, other: &Self) -> bool {
+        (&self.paths, &self.headers) == (&other.paths, &other.headers)
+    }
+
+    fn matches_facts(&self, call: &Call<'_>) -> bool {
         admits(&self.tools, call.tool, NameGlob::matches)
             && admits(&self.models, call.model, NameGlob::matches)
             && admits(&self.methods, call.method, |Method(listed), method| listed.eq_ignore_ascii_case(method))
             && admits(&self.hosts, call.server, |glob, (host, port)| glob.matches(host, port))
-            && admits(&self.paths, call.path, PathGlob::matches)
+    }
+
+    fn matches_request(&self, call: &Call<'_>) -> bool {
+        admits(&self.paths, call.path, PathGlob::matches)
             && self.headers.iter().all(|(HeaderName(name), glob)| {
                 let mut values = call.headers.into_iter().flat_map(|headers| headers.get_all(name));
                 values.any(|value| glob.matches(&String::from_utf8_lossy(value.as_bytes())))
@@ -140,6 +160,7 @@ impl Match {
             headers: Some(&self.headers.iter().filter_map(header).collect()),
             model: model.as_deref(),
             tool: tool.as_deref(),
+            matched: &[],
         })
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A report states a lease's totals rather than a change, so sending it again changes nothing.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracekeep_policy::{Interval, Unit, Window};
 
@@ -111,7 +112,7 @@ pub struct Grant {
     pub firm_of_others: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StandingFilter {
     pub namespace: Option<String>,
     /// Of a budget that is split, how many of the parts that have spent most. Default: 1.
@@ -119,7 +120,7 @@ pub struct StandingFilter {
 }
 
 /// A budget's current window, or one part of it if it is split.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Standing {
     /// Empty where clusters share it.
     pub cluster: String,

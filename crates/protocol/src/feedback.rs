@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::{Redacted, Scrub, Scrubber};
 
@@ -13,12 +14,15 @@ pub const MAX_REQUEST_BYTES: usize = 64 << 10;
 /// Names and labels are facts, so they are too short to carry a prompt.
 const MAX_WORD_CHARS: usize = 64;
 const MAX_RESPONSE_ID_BYTES: usize = 256;
+pub const MAX_COMMENT_BYTES: usize = 16 << 10;
 
-/// Names a turn by one of its ids, and says one thing about it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Say one thing about a turn. It joins the turn whenever that arrives, and a bad verdict calls in its text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Feedback {
     pub trace_id: Option<String>,
+    /// With `trace_id`, for a verdict on one step.
+    pub span_id: Option<String>,
     /// The id in a provider's reply, which an agent with no tracing of its own still knows.
     pub response_id: Option<String>,
     /// What the score or the label measures.
@@ -28,9 +32,36 @@ pub struct Feedback {
     pub thumbs: Option<Thumbs>,
     #[serde(default)]
     pub hand_over: bool,
+    /// Free text. It is redacted, read and expired as the turn's own text is.
+    pub comment: Option<String>,
+    /// Of the code that was evaluated.
+    pub code_version: Option<String>,
+    pub dataset_version: Option<String>,
+    /// Scores by different judges are never averaged together.
+    pub judge_version: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Feedback as it is read back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Annotation {
+    /// Empty if it is about the whole turn.
+    pub span_id: String,
+    /// Unix microseconds.
+    pub given_at: i64,
+    /// `score`, `label`, `thumbs` or `hand_over`.
+    pub kind: String,
+    pub name: String,
+    /// Thumbs are 1 or 0.
+    pub score: Option<f64>,
+    pub label: String,
+    /// Only for those who may read text.
+    pub comment: Option<String>,
+    pub code_version: String,
+    pub dataset_version: String,
+    pub judge_version: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Thumbs {
     Up,
@@ -43,14 +74,20 @@ pub enum InvalidFeedback {
     Target,
     #[error("trace_id is 32 hexadecimal digits")]
     TraceId,
+    #[error("span_id is 16 hexadecimal digits, and goes with trace_id")]
+    SpanId,
     #[error("response_id has 1 to {MAX_RESPONSE_ID_BYTES} bytes")]
     ResponseId,
     #[error("give one of score, label, thumbs and hand_over; a score may have a label too")]
     Verdict,
     #[error("a score or a label needs a name, such as helpfulness")]
     Unnamed,
-    #[error("a name or a label has 1 to {MAX_WORD_CHARS} characters")]
+    #[error("a name, a label or a version has 1 to {MAX_WORD_CHARS} characters")]
     Length,
+    #[error("a comment has at most {MAX_COMMENT_BYTES} bytes")]
+    Comment,
+    #[error("a score is a finite number")]
+    Score,
 }
 
 /// Feedback that has passed [`Feedback::check`].
@@ -66,7 +103,9 @@ pub struct Record {
     /// Unix microseconds.
     #[prost(int64, tag = "2")]
     pub given_at: i64,
-    /// One of the two ids is empty.
+    #[prost(string, tag = "3")]
+    pub span_id: String,
+    /// This or the next is empty.
     #[prost(string, tag = "4")]
     pub trace_id: String,
     #[prost(string, tag = "5")]
@@ -81,25 +120,38 @@ pub struct Record {
     pub score: Option<f64>,
     #[prost(string, tag = "9")]
     pub label: String,
+    #[prost(string, tag = "10")]
+    pub comment: String,
+    #[prost(string, tag = "11")]
+    pub code_version: String,
+    #[prost(string, tag = "12")]
+    pub dataset_version: String,
+    #[prost(string, tag = "13")]
+    pub judge_version: String,
 }
 
 impl Feedback {
     pub fn check(mut self) -> Result<Checked, InvalidFeedback> {
-        self.trace_id = self.trace_id.map(|id| id.trim().replace('-', "").to_ascii_lowercase());
-        let is_trace_id = |id: &String| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        [self.trace_id, self.span_id] =
+            [self.trace_id, self.span_id].map(|id| Some(id?.trim().replace('-', "").to_ascii_lowercase()));
+        let is_id = |id: &str, digits| id.len() == digits && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let words = [&self.name, &self.label, &self.code_version, &self.dataset_version, &self.judge_version];
         let is_word = |word: &String| (1..=MAX_WORD_CHARS).contains(&word.chars().count());
         let measures = self.score.is_some() || self.label.is_some();
         let verdicts = [measures, self.thumbs.is_some(), self.hand_over].into_iter().filter(|given| *given).count();
         let rules = [
             (self.trace_id.is_some() != self.response_id.is_some(), InvalidFeedback::Target),
-            (self.trace_id.iter().all(is_trace_id), InvalidFeedback::TraceId),
+            (self.trace_id.iter().all(|id| is_id(id, 32)), InvalidFeedback::TraceId),
+            (self.span_id.iter().all(|id| is_id(id, 16) && self.trace_id.is_some()), InvalidFeedback::SpanId),
             (
                 self.response_id.iter().all(|id| (1..=MAX_RESPONSE_ID_BYTES).contains(&id.len())),
                 InvalidFeedback::ResponseId,
             ),
             (verdicts == 1, InvalidFeedback::Verdict),
             (self.name.is_some() || !measures, InvalidFeedback::Unnamed),
-            (self.name.iter().chain(&self.label).all(is_word), InvalidFeedback::Length),
+            (words.into_iter().flatten().all(is_word), InvalidFeedback::Length),
+            (self.comment.iter().all(|text| text.len() <= MAX_COMMENT_BYTES), InvalidFeedback::Comment),
+            (self.score.is_none_or(f64::is_finite), InvalidFeedback::Score),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(Checked(self)), |(_, broken)| Err(broken))
     }
@@ -107,14 +159,18 @@ impl Feedback {
 
 impl Scrub for Checked {
     fn scrub(&mut self, scrubber: &mut Scrubber<'_>) {
-        let Feedback { response_id, name, label, .. } = &mut self.0;
-        [response_id, name, label].into_iter().for_each(|text| text.scrub(scrubber));
+        let Feedback { response_id, name, label, comment, code_version, dataset_version, judge_version, .. } =
+            &mut self.0;
+        [response_id, name, label, comment, code_version, dataset_version, judge_version]
+            .into_iter()
+            .for_each(|text| text.scrub(scrubber));
     }
 }
 
 impl Record {
     pub fn new(feedback: &Redacted<Checked>, given: SystemTime) -> Self {
-        let Feedback { trace_id, response_id, name, score, label, thumbs, hand_over } = feedback.0.clone();
+        let Feedback { name, score, thumbs, hand_over, .. } = feedback.0.clone();
+        let text = |of: fn(&Feedback) -> &Option<String>| of(&feedback.0).clone().unwrap_or_default();
         let kind = match (thumbs, hand_over, score) {
             (Some(_), ..) => "thumbs",
             (None, true, _) => "hand_over",
@@ -125,12 +181,17 @@ impl Record {
         Self {
             id: fastrand::u64(..),
             given_at: given.as_micros() as i64,
-            trace_id: trace_id.unwrap_or_default(),
-            response_id: response_id.unwrap_or_default(),
+            span_id: text(|it| &it.span_id),
+            trace_id: text(|it| &it.trace_id),
+            response_id: text(|it| &it.response_id),
             kind: kind.to_owned(),
             name: name.unwrap_or_else(|| kind.to_owned()),
             score: score.or(thumbs.map(|thumbs| f64::from(thumbs == Thumbs::Up))),
-            label: label.unwrap_or_default(),
+            label: text(|it| &it.label),
+            comment: text(|it| &it.comment),
+            code_version: text(|it| &it.code_version),
+            dataset_version: text(|it| &it.dataset_version),
+            judge_version: text(|it| &it.judge_version),
         }
     }
 
@@ -160,6 +221,8 @@ mod tests {
             (json!({"thumbs": "up"}), InvalidFeedback::Target),
             (json!({"trace_id": "0af7", "thumbs": "up"}), InvalidFeedback::TraceId),
             (json!({"response_id": "", "thumbs": "up"}), InvalidFeedback::ResponseId),
+            (json!({"response_id": "r", "span_id": "0af7651916cd43dd", "thumbs": "up"}), InvalidFeedback::SpanId),
+            (json!({"response_id": "r", "thumbs": "up", "comment": "c".repeat(20_000)}), InvalidFeedback::Comment),
             (json!({"response_id": "r"}), InvalidFeedback::Verdict),
             (json!({"response_id": "r", "thumbs": "up", "score": 1}), InvalidFeedback::Verdict),
             (json!({"response_id": "r", "score": 1}), InvalidFeedback::Unnamed),

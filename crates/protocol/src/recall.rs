@@ -1,6 +1,7 @@
 //! How the store calls in the text that sidecars still hold: one long response, with a line of JSON for each trace.
 
 use serde::{Deserialize, Serialize};
+use tracekeep_policy::{EffectivePolicy, KeepReason};
 
 /// `GET` with a sidecar's credential and a [`Listener`] as the query.
 pub const PATH: &str = "/v1/recalls";
@@ -32,4 +33,17 @@ pub enum Cause {
     },
     ThumbsDown,
     HandOver,
+}
+
+impl Cause {
+    /// Why the policy keeps the turn for it, if it does.
+    pub fn reason(&self, policy: &EffectivePolicy) -> Option<KeepReason> {
+        let reason = match self {
+            Self::Kept(name) => KeepReason::named(name),
+            Self::Score { name, score } => policy.is_low_score(name, *score).then_some(KeepReason::LowScore),
+            Self::ThumbsDown => Some(KeepReason::ThumbsDown),
+            Self::HandOver => Some(KeepReason::HandOver),
+        };
+        reason.filter(|reason| policy.heeds(*reason))
+    }
 }

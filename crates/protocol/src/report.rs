@@ -1,12 +1,15 @@
 //! The compliance report.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::access::Scope;
 
 /// `POST` a [`ReportRequest`].
 pub const PATH: &str = "/v1/audit/report";
+pub const TITLE: &str = "Tracekeep compliance report";
+/// The name of the part that has them.
+pub const FINDINGS: &str = "findings";
 
 /// Times are Unix seconds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,12 @@ pub struct Section {
     pub note: String,
     /// All with the same keys.
     pub rows: Vec<Row>,
+}
+
+impl Report {
+    pub fn findings_section(&self) -> Section {
+        Section::new([FINDINGS, "Findings", ""], self.findings.iter().map(|it| row(json!(it))).collect())
+    }
 }
 
 impl Severity {

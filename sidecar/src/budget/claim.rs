@@ -7,7 +7,7 @@ use tracekeep_budget::{Ask, Hold, Shortage, Size};
 use tracekeep_genai::{Billed, Spent};
 use tracekeep_policy::Unit;
 
-use super::models::{ModelKey, cost_of};
+use super::models::{ModelKey, Used};
 use super::{Demand, Gate};
 
 /// If it is dropped unsettled, the call is charged all that it reserved.
@@ -39,38 +39,35 @@ impl Claim {
 
     pub(crate) fn settle(mut self, billed: Billed, spent: Option<&Spent>, took: Duration) {
         if let (Some(model), Some(spent), Billed::AsCounted) = (&self.model, spent, billed) {
-            self.gate.with(|state| state.models.learn(model, self.size, spent, took));
+            self.gate.with(|state| state.models.learn(model, self.size, spent.into(), took));
         }
-        self.charge(billed, spent);
+        self.charge(billed, spent.map(Used::from).unwrap_or_default());
     }
 
-    fn charge(&mut self, billed: Billed, spent: Option<&Spent>) {
+    fn charge(&mut self, billed: Billed, used: Used) {
         let now = SystemTime::now();
         self.gate.with(|state| {
             for (unit, hold) in self.holds.drain(..) {
-                let counted = match (unit, spent) {
-                    (Unit::Calls, _) => u64::from(billed != Billed::NeverSent),
-                    (Unit::Usd, Some(spent)) => cost_of(spent),
-                    (_, Some(Spent { usage, .. })) => {
-                        usage.input.unwrap_or(0).saturating_add(usage.output.unwrap_or(0))
-                    }
-                    (_, None) => 0,
-                };
-                state.book.settle(
-                    hold,
-                    if billed == Billed::Unknown { counted.max(hold.amount) } else { counted },
-                    now,
-                );
+                state.book.settle(hold, due(unit, &hold, billed, used), now);
             }
         });
         self.gate.room.notify_waiters();
     }
 }
 
+pub(super) fn due(unit: Unit, hold: &Hold, billed: Billed, used: Used) -> u64 {
+    let counted = match unit {
+        Unit::Calls => u64::from(billed != Billed::NeverSent),
+        Unit::Usd => used.charge(),
+        Unit::Tokens | Unit::ContentBytes => used.input.saturating_add(used.output),
+    };
+    if billed == Billed::Unknown { counted.max(hold.amount) } else { counted }
+}
+
 impl Drop for Claim {
     fn drop(&mut self) {
         if !self.holds.is_empty() {
-            self.charge(Billed::Unknown, None);
+            self.charge(Billed::Unknown, Used::default());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
 use tracekeep_budget::{Estimate, Habit, Size};
-use tracekeep_genai::{Pricing, Provider, RequestHead, Spent, Usage};
+use tracekeep_genai::{Pricing, Provider, Spent, Usage, Usd};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_redact::Redactor;
 
@@ -43,17 +43,20 @@ struct Model {
     markup: Option<f64>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Used {
+    pub(crate) input: u64,
+    pub(crate) output: u64,
+    /// `None` for an unpriced model.
+    pub(crate) cost: Option<Usd>,
+}
+
 pub(super) struct Models(LruCache<ModelKey, Model>);
 
 impl ModelKey {
-    pub(super) fn new(head: &RequestHead, name: Option<&str>) -> Self {
+    pub(super) fn new((host, port): (&str, u16), path: &str, name: Option<&str>) -> Self {
         let short = |text: &str| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
-        Self {
-            host: head.host.clone(),
-            port: head.port,
-            path: short(&head.path),
-            name: short(name.unwrap_or_default()),
-        }
+        Self { host: host.to_owned(), port, path: short(path), name: short(name.unwrap_or_default()) }
     }
 
     fn prices(&self, policy: &EffectivePolicy) -> Prices {
@@ -102,13 +105,13 @@ impl Models {
         (prices.of(1, 1) > 0.0).then(|| habit.output(size).map(cost))
     }
 
-    pub(super) fn learn(&mut self, key: &ModelKey, size: Size, Spent { usage, cost }: &Spent, took: Duration) {
-        let (model, input, output) = (self.get(key), usage.input.unwrap_or(0), usage.output.unwrap_or(0));
+    pub(super) fn learn(&mut self, key: &ModelKey, size: Size, Used { input, output, cost }: Used, took: Duration) {
+        let model = self.get(key);
         model.habit.learn(size, input, output, took);
-        if let Some((prices, cost)) = model.prices.filter(|prices| prices.of(input, output) > 0.0).zip(cost.as_ref()) {
+        if let Some((prices, cost)) = model.prices.filter(|prices| prices.of(input, output) > 0.0).zip(cost) {
             // The next call may well miss the cache that made this one cheap.
             let least = if prices == UNPRICED { 0.0 } else { 1.0 };
-            let seen = (cost.amount.0 as f64 / prices.of(input, output)).max(least);
+            let seen = (cost.0 as f64 / prices.of(input, output)).max(least);
             model.markup = Some(seen.max(model.markup.unwrap_or(0.0) * 0.99));
         }
     }
@@ -123,8 +126,16 @@ impl Models {
     }
 }
 
-/// In billionths of a dollar.
-pub(super) fn cost_of(Spent { usage, cost }: &Spent) -> u64 {
-    let unpriced = || UNPRICED.of(usage.input.unwrap_or(0), usage.output.unwrap_or(0)) as u64;
-    cost.as_ref().map_or_else(unpriced, |cost| cost.amount.0)
+impl Used {
+    /// In billionths of a dollar.
+    pub(super) fn charge(self) -> u64 {
+        self.cost.map_or_else(|| UNPRICED.of(self.input, self.output) as u64, |cost| cost.0)
+    }
+}
+
+impl From<&Spent> for Used {
+    fn from(Spent { usage, cost }: &Spent) -> Self {
+        let (input, output) = (usage.input.unwrap_or(0), usage.output.unwrap_or(0));
+        Self { input, output, cost: cost.as_ref().map(|cost| cost.amount) }
+    }
 }

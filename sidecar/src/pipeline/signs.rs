@@ -32,22 +32,16 @@ impl Watch {
         self.tool_repeats = self.tool_repeats.max(repeats as u32);
     }
 
+    /// As a fact, so that a simulation can tell a loop.
+    pub(super) fn repeats(&self) -> Option<u64> {
+        (self.tool_repeats > 1).then_some(self.tool_repeats.into())
+    }
+
     pub(super) fn signs<'a>(&self, step: &'a Step) -> Signs<'a> {
         let has = |name: &str, value: Value| step.attributes.get(name) == Some(&value);
-        let shortfall = |outcome| match outcome {
-            Outcome::Ok | Outcome::ToolCall => None,
-            Outcome::Truncated => Some(KeepReason::Truncated),
-            Outcome::Refused => Some(KeepReason::Refused),
-            Outcome::Error if has(attr::OPERATION, Operation::ExecuteTool.name().into()) => {
-                Some(KeepReason::ToolFailure)
-            }
-            Outcome::Error => Some(KeepReason::Error),
-            Outcome::Timeout => Some(KeepReason::Timeout),
-            Outcome::Denied => Some(KeepReason::Denied),
-            Outcome::Aborted => Some(KeepReason::Aborted),
-        };
+        let is_tool = has(attr::OPERATION, Operation::ExecuteTool.name().into());
         Signs {
-            shortfall: step.outcome.and_then(shortfall),
+            shortfall: step.outcome.and_then(|outcome| shortfall(outcome, is_tool)),
             unparseable: has(attr::OUTPUT_PARSED, false.into()) || has(attr::ARGUMENTS_PARSED, false.into()),
             took: step.end.duration_since(step.start).unwrap_or_default(),
             turn_cost_usd: self.cost.dollars(),
@@ -58,5 +52,18 @@ impl Watch {
                 _ => &[],
             },
         }
+    }
+}
+
+pub(crate) fn shortfall(outcome: Outcome, is_tool: bool) -> Option<KeepReason> {
+    match outcome {
+        Outcome::Ok | Outcome::ToolCall => None,
+        Outcome::Truncated => Some(KeepReason::Truncated),
+        Outcome::Refused => Some(KeepReason::Refused),
+        Outcome::Error if is_tool => Some(KeepReason::ToolFailure),
+        Outcome::Error => Some(KeepReason::Error),
+        Outcome::Timeout => Some(KeepReason::Timeout),
+        Outcome::Denied => Some(KeepReason::Denied),
+        Outcome::Aborted => Some(KeepReason::Aborted),
     }
 }

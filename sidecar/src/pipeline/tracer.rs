@@ -268,7 +268,7 @@ impl<S: Sink> Tracer<S> {
             .spent(&|model| own_rates(&call.rules.policy, model, (&call.head.host, call.head.port), call.started));
         let Once { claim, wire } = call.once.take();
         claim.into_iter().for_each(|claim| claim.settle(record.billed(spent.as_ref()), spent.as_ref(), answer.took));
-        let (outcome, name, pending) = (record.outcome(), record.span_name(), record.is_pending());
+        let (outcome, name, pending) = (record.outcome(), call.asked.span_name(&call.head), record.is_pending());
         record.describe(&mut attributes);
         spent.as_ref().inspect(|spent| spent.describe(&mut attributes));
         if kind == SpanKind::Client {

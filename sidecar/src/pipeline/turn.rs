@@ -237,6 +237,7 @@ impl Turn {
         }
         attributes.add_some(attr::OUTCOME, outcome.map(Outcome::name));
         treatment.route.iter().for_each(|route| context.metrics.routed(route));
+        attributes.add_some(attr::TOOL_REPEATS, self.watch.repeats());
         attributes.add_some(attr::HIGH_RISK, treatment.high_risk.then_some(true));
         attributes.add_some(attr::ROUTE, treatment.route.take().map(Value::label));
         attributes.add(attr::POLICY_HASH, Value::label(rules.policy.hash()));

@@ -62,7 +62,7 @@ fn span(span: Span, scope: String) -> Option<ReceivedSpan> {
     })
 }
 
-fn fields(pairs: Vec<KeyValue>) -> Fields {
+pub(super) fn fields(pairs: Vec<KeyValue>) -> Fields {
     pairs.into_iter().map(|pair| (pair.key, plain(pair.value.unwrap_or_default()))).collect()
 }
 

@@ -28,7 +28,16 @@ CREATE TABLE IF NOT EXISTS span_rows (
     session_id String CODEC(ZSTD),
     user_key String CODEC(ZSTD),
     is_erased Bool,
+    agent LowCardinality(String),
+    agent_version LowCardinality(String),
+    prompt_version LowCardinality(String),
+    purpose LowCardinality(String),
+    tool_name LowCardinality(String),
+    policy_hash LowCardinality(String),
+    -- The id that the agent's own tracing gave it, if it moved into a trace of ours.
+    reported_trace_id String CODEC(ZSTD),
     input_tokens Nullable(UInt64) CODEC(ZSTD),
+    cached_tokens Nullable(UInt64) CODEC(ZSTD),
     output_tokens Nullable(UInt64) CODEC(ZSTD),
     cost_nanos Nullable(UInt64) CODEC(ZSTD),
     strings Map(LowCardinality(String), String) CODEC(ZSTD),
@@ -36,10 +45,18 @@ CREATE TABLE IF NOT EXISTS span_rows (
     integers Map(LowCardinality(String), Int64) CODEC(ZSTD),
     floats Map(LowCardinality(String), Float64) CODEC(ZSTD),
     booleans Map(LowCardinality(String), Bool) CODEC(ZSTD),
+    generates Bool DEFAULT operation IN ('chat', 'generate_content', 'text_completion'),
+    -- A background response is one model call, the span with its usage.
+    is_llm_call Bool DEFAULT input_tokens IS NOT NULL
+        OR (is_call AND (generates OR operation IN ('embeddings', 'rerank')) AND NOT booleans['tracekeep.usage.pending']),
+    -- An HTTP call under a tool is part of that tool's work.
+    is_tool_call Bool DEFAULT operation = 'execute_tool' AND (tool_name != '' OR parent_span_id = ''),
     received_at DateTime('UTC') DEFAULT now() CODEC(T64, ZSTD),
     expires_at DateTime('UTC') CODEC(Delta, ZSTD),
     INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_response response_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_reported_trace reported_trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_arrival received_at TYPE minmax GRANULARITY 1,
     INDEX by_expiry expires_at TYPE minmax GRANULARITY 1
 ) ENGINE = {replacing}()
@@ -76,9 +93,27 @@ CREATE TABLE IF NOT EXISTS feedback_rows (
     name LowCardinality(String),
     score Nullable(Float64) CODEC(ZSTD),
     label String CODEC(ZSTD),
+    code_version LowCardinality(String),
+    dataset_version LowCardinality(String),
+    judge_version LowCardinality(String),
+    -- Of the turn or the step that it is about.
+    start_time DateTime64(6, 'UTC') CODEC(ZSTD),
     expires_at DateTime('UTC') CODEC(ZSTD)
 ) ENGINE = {replacing}()
 PARTITION BY toYYYYMM(given_at)
+ORDER BY (trace_id, id)
+SETTINGS {settings};
+
+-- The redacted free text of feedback.
+CREATE TABLE IF NOT EXISTS comment_rows (
+    cluster LowCardinality(String),
+    namespace LowCardinality(String),
+    trace_id String CODEC(ZSTD),
+    id UInt64,
+    body String CODEC(ZSTD(3)),
+    expires_at DateTime('UTC') CODEC(ZSTD)
+) ENGINE = {replacing}()
+PARTITION BY toYYYYMM(expires_at)
 ORDER BY (trace_id, id)
 SETTINGS {settings};
 
@@ -189,6 +224,7 @@ CREATE TABLE IF NOT EXISTS capture_rows (
     namespace LowCardinality(String),
     trace_id String CODEC(ZSTD),
     span_id String CODEC(ZSTD),
+    keep_reason LowCardinality(String),
     has_text Bool,
     findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
     start_time DateTime64(6, 'UTC') CODEC(ZSTD)

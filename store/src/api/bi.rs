@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, header};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,9 +18,19 @@ use super::{Api, Shared, takes};
 use crate::error::Result;
 use crate::sql::{self, Statement};
 use crate::tokens::Caller;
+use crate::web;
 
 pub(super) fn routes() -> Router<Arc<Api>> {
-    Router::new().route("/", takes(Permission::ReadFacts, get(query).post(query))).route("/ping", get("Ok.\n"))
+    let root = takes(Permission::ReadFacts, get(query).post(query)).layer(from_fn(browsers_to_the_pages));
+    Router::new().route("/", root).route("/ping", get("Ok.\n"))
+}
+
+async fn browsers_to_the_pages(request: Request, next: Next) -> Response {
+    let wants_page = request.headers().get(header::ACCEPT).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+    if wants_page && request.uri().query().is_none() && password(request.headers()).is_none() {
+        return Redirect::to(web::HOME).into_response();
+    }
+    next.run(request).await
 }
 
 /// Drivers send it in one of two ways.

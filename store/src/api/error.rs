@@ -7,7 +7,15 @@ use tracekeep_service::Causes;
 use crate::error::Error;
 
 impl Error {
-    pub(super) fn status(&self) -> StatusCode {
+    /// A cause can quote rows, so it goes to the log alone.
+    pub(crate) fn logged(&self) -> &Self {
+        if std::error::Error::source(self).is_some() {
+            tracing::warn!("a request failed: {}", Causes(self));
+        }
+        self
+    }
+
+    pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -24,10 +32,6 @@ impl Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        // A cause can quote rows, so it goes to the log alone.
-        if std::error::Error::source(&self).is_some() {
-            tracing::warn!("a request failed: {}", Causes(&self));
-        }
-        (self.status(), format!("{self}\n")).into_response()
+        (self.logged().status(), format!("{self}\n")).into_response()
     }
 }

@@ -43,9 +43,7 @@ async fn news(State(api): Shared, Operator(cluster): Operator, Json(news): Json<
 
 async fn rules(State(api): Shared, caller: Caller, Path(hash): Path<String>) -> Result<Json<Value>> {
     let found = api.backend.rules(&[&hash], &caller.scope).await?.pop();
-    found
-        .map(|(_, rules)| Json(rules))
-        .ok_or_else(|| Error::NotFound(format!("no span was made under the policy hash {hash}")))
+    found.map(|(_, rules)| Json(rules)).ok_or_else(|| Error::no_rules(&hash))
 }
 
 async fn report(State(api): Shared, caller: Caller, Json(asked): Json<ReportRequest>) -> Result<Json<Report>> {

@@ -1,4 +1,4 @@
-//! Reading traces and budgets, and giving feedback.
+//! The query API: reading traces, figures and budgets, and giving feedback.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,41 +8,78 @@ use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use tracekeep_protocol::access::Permission::{GiveFeedback, ReadFacts};
+use futures::FutureExt;
+use tracekeep_protocol::access::Permission::{Administer, GiveFeedback, ReadFacts};
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::budget::{self, Standing, StandingFilter};
-use tracekeep_protocol::feedback::{self, Feedback, Record};
-use tracekeep_protocol::query::{SQL_PATH, SqlQuery, TRACES_PATH, Trace, TraceFilter, TraceList};
+use tracekeep_protocol::feedback::{self, Annotation, Feedback, Record};
+use tracekeep_protocol::query::{
+    CONVERSATIONS_PATH, Conversation, ConversationQuery, SIGN_IN_PATH, SQL_PATH, SqlQuery, TRACES_PATH, Trace,
+    TraceSize,
+};
 use tracekeep_redact::Redactor;
 
+use super::openapi::Documented;
 use super::{Api, Shared, Visitor, credential_cannot_read, takes};
 use crate::error::{Error, Result};
 use crate::ingest::feedback::Given;
-use crate::query;
 use crate::tokens::Caller;
+use crate::{query, web};
 
 pub(super) fn routes() -> Router<Arc<Api>> {
-    Router::new()
-        .route(TRACES_PATH, takes(ReadFacts, get(traces)))
-        .route(&format!("{TRACES_PATH}/{{id}}"), takes(ReadFacts, get(trace)))
-        .route(SQL_PATH, takes(ReadFacts, post(sql)))
-        .route(budget::PATH, get(budgets))
-        .route(
-            feedback::PATH,
-            takes(GiveFeedback, post(give_feedback).layer(DefaultBodyLimit::max(feedback::MAX_REQUEST_BYTES))),
+    let (of_trace, of_conversation) = (format!("{TRACES_PATH}/{{id}}"), format!("{CONVERSATIONS_PATH}/{{id}}"));
+    let give_feedback = post(give_feedback).layer(DefaultBodyLimit::max(feedback::MAX_REQUEST_BYTES));
+    Documented::new()
+        .answer(ReadFacts, |it, asked| it.traces(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.spans(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.fields(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.values(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.metrics(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.scores(asked).boxed())
+        .answer(ReadFacts, |it, asked| it.compare(asked).boxed())
+        .answer(Administer, |it, asked| it.storage(asked).boxed())
+        .get::<(), Trace>(&of_trace, "A whole trace, by its id or the start of it.", get(trace))
+        .get::<(), TraceSize>(&format!("{of_trace}/totals"), "A trace's tokens, cost and size.", get(trace_size))
+        .get::<(), Vec<Annotation>>(&format!("{of_trace}/feedback"), "What has been said of a trace.", get(annotations))
+        .get::<ConversationQuery, Conversation>(
+            &of_conversation,
+            "A conversation's turns and context.",
+            get(conversation),
         )
-}
-
-async fn traces(State(api): Shared, caller: Caller, Query(filter): Query<TraceFilter>) -> Result<Json<TraceList>> {
-    query::traces(&api.backend.database, &caller.scope, &filter).await.map(Json)
+        .get::<StandingFilter, Vec<Standing>>(budget::PATH, "Each budget's current window.", get(budgets))
+        .post::<SqlQuery>(SQL_PATH, ReadFacts, (StatusCode::OK, "The rows, one a line."), post(sql))
+        .post::<Feedback>(feedback::PATH, GiveFeedback, (StatusCode::ACCEPTED, "It is stored."), give_feedback)
+        .into_router()
+        .route(SIGN_IN_PATH, takes(ReadFacts, post(sign_in)))
 }
 
 async fn trace(State(api): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<Trace>> {
-    query::trace(&api.backend, &caller, &id).await.map(Json)
+    api.seen_by(&caller).trace(&id).await.map(Json)
+}
+
+async fn trace_size(State(api): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<TraceSize>> {
+    api.seen_by(&caller).trace_size(&id).await.map(Json)
+}
+
+async fn annotations(State(api): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<Vec<Annotation>>> {
+    api.seen_by(&caller).annotations(&id).await.map(Json)
+}
+
+async fn conversation(
+    State(api): Shared,
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(asked): Query<ConversationQuery>,
+) -> Result<Json<Conversation>> {
+    api.seen_by(&caller).conversation(&id, asked).await.map(Json)
 }
 
 async fn sql(State(api): Shared, caller: Caller, Json(asked): Json<SqlQuery>) -> Result<Body> {
     crate::sql::run(&api.backend, &caller, asked.into()).await
+}
+
+async fn sign_in(State(api): Shared, caller: Caller) -> Result<Json<String>> {
+    Ok(Json(web::entrance(&api.backend.ticket_for(&caller).await?)))
 }
 
 /// A budget that reaches beyond the caller's scope is left out, except for an operator, whose cluster has a part in it.
@@ -72,7 +109,8 @@ async fn give_feedback(State(api): Shared, caller: Caller, Json(mut given): Json
         *start = query::complete(&api.backend.database, &caller.scope, start).await?;
     }
     let record = Record::new(&Redactor::default().redact(given.check().map_err(Error::invalid)?), SystemTime::now());
-    api.backend.place_feedback(vec![Given::new(&record, caller.info.scope, "")], std::iter::empty()).await?;
+    let given = Given { record, scope: caller.info.scope, namespace: String::new() };
+    api.backend.place_feedback(vec![given], std::iter::empty()).await?;
     api.recalls.news.notify_one();
     Ok(StatusCode::ACCEPTED)
 }

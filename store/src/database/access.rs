@@ -16,8 +16,12 @@ use crate::backend::shards_of;
 pub(super) const WRITER: &str = "tracekeep_store";
 pub(super) const SCOPED: &str = "tracekeep_scoped";
 
-const FACT_VIEWS: [&str; 19] = [
+const FACT_VIEWS: [&str; 23] = [
     "spans",
+    "steps",
+    "annotations",
+    "trace_feedback",
+    "loaded",
     "kept_spans",
     "sealed_spans",
     "sidecar_runs",
@@ -129,7 +133,12 @@ pub(crate) fn users_file(password: &str, network: &str, more: &str) -> String {
             &format!("\n      <databases><{NAME}>{filters}\n      </{NAME}></databases>"),
         ),
         user(Reader::Facts.user(), "tracekeep_reader", &views(&[]), ""),
-        user(Reader::Text.user(), "tracekeep_reader", &views(&[TEXT_VIEW, "span_messages"]), ""),
+        user(
+            Reader::Text.user(),
+            "tracekeep_reader",
+            &views(&[TEXT_VIEW, "span_messages", "spans_with_messages", "feedback_messages"]),
+            "",
+        ),
     ];
     format!(
         "<clickhouse>

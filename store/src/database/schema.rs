@@ -12,10 +12,11 @@ use super::{Database, HELD, NAME, Node};
 /// The schema's version is how many of these have been applied.
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/clickhouse/0001_tables.sql")];
 pub(crate) const VERSION: usize = MIGRATIONS.len();
-pub(crate) const TABLES: [&str; 14] = [
+pub(crate) const TABLES: [&str; 15] = [
     "span_rows",
     "candidate_rows",
     "feedback_rows",
+    "comment_rows",
     "kept_span_rows",
     "message_rows",
     "sealed_rows",
@@ -36,10 +37,11 @@ const READERS_VIEWS: [&str; 3] = [
     include_str!("../../views/3_facts.sql"),
     include_str!("../../views/4_dimensions.sql"),
 ];
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 12] = [
     "spans",
     "candidates",
     "feedback",
+    "comments",
     "kept_spans",
     "sealed",
     "messages",

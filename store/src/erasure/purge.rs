@@ -18,6 +18,7 @@ use crate::subject::{Found, Owned, Target};
 const LINKING_FACTS: [&str; 4] = [attr::GIVEN_CONVERSATION_ID, attr::BUSINESS_ID, attr::INPUT_HASH, attr::OUTPUT_HASH];
 /// Statements name spans alone, since ClickHouse keeps the text of its last mutation.
 pub(super) const THESE_SPANS: &str = "trace_id IN ? AND concat(trace_id, span_id, cluster, '/', namespace) IN ?";
+const THESE_TURNS: &str = "trace_id IN ? AND concat(trace_id, cluster, '/', namespace) IN ?";
 /// A batch that was let in just before the tombstone lands within this time, or is caught by the next sweep.
 pub(super) const SETTLING_TIME: Duration = Duration::from_secs(1);
 const ROUNDS: usize = 5;
@@ -105,6 +106,9 @@ impl Backend {
             self.delete_rows("sealed_rows", THESE_SPANS, these),
             self.delete_rows("kept_span_rows", THESE_SPANS, these)
         )?;
+        let places =
+            Vec::from_iter(rows.iter().map(|row| format!("{}{}/{}", row.trace_id, row.cluster, row.namespace)));
+        self.delete_rows("comment_rows", THESE_TURNS, |query| query.bind(&traces).bind(&places)).await?;
         self.unlink(&erasure.salt.clone().unwrap_or_else(random_id), these).await?;
         let erased = Erased {
             turns: traces.len() as u64,

@@ -1,15 +1,16 @@
 //! Joins feedback to its turn. Whichever of the two comes second makes the row.
 
-use std::collections::HashSet;
+mod rows;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
 use prost::Message;
-use serde::{Deserialize, Serialize};
 use sqlx::{query, query_as, query_scalar};
+use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::feedback::Record;
 
+use self::rows::{CommentRow, FeedbackRow, Step};
 use super::rows::CauseRow;
 use crate::backend::{Backend, now};
 use crate::error::Result;
@@ -19,57 +20,27 @@ const WAIT_SECONDS: i64 = 7 * 86_400;
 /// The run of no sidecar. Even the one that passed feedback on has yet to act on it.
 const NO_RUN: u64 = 0;
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Given {
-    record: String,
+    pub(crate) record: Record,
     /// Where its turn may be.
-    scope: Scope,
+    pub(crate) scope: Scope,
     /// Self-hosted models repeat their ids, so a turn of this namespace is preferred.
-    namespace: String,
-}
-
-#[derive(clickhouse::Row, Deserialize)]
-struct Step {
-    cluster: String,
-    namespace: String,
-    trace_id: String,
-    span_id: String,
-    response_id: String,
-    start_time: i64,
-    expires_at: u32,
-}
-
-#[derive(clickhouse::Row, Serialize)]
-struct FeedbackRow {
-    cluster: String,
-    namespace: String,
-    trace_id: String,
-    span_id: String,
-    id: u64,
-    given_at: i64,
-    kind: String,
-    name: String,
-    score: Option<f64>,
-    label: String,
-    expires_at: u32,
+    pub(crate) namespace: String,
 }
 
 impl Given {
-    pub(crate) fn new(record: &Record, scope: Scope, namespace: &str) -> Self {
-        Self { record: STANDARD.encode(record.encode_to_vec()), scope, namespace: namespace.to_owned() }
+    fn subject(&self) -> &str {
+        if self.record.response_id.is_empty() { &self.record.trace_id } else { &self.record.response_id }
     }
 
-    fn record(&self) -> Record {
-        STANDARD.decode(&self.record).ok().and_then(|bytes| Record::decode(&*bytes).ok()).unwrap_or_default()
-    }
-
-    fn step<'a>(&self, record: &Record, steps: &'a [Step]) -> Option<&'a Step> {
-        let visible = steps.iter().filter(|step| self.scope.contains(&step.cluster, &step.namespace));
+    /// `steps` are those that have its subject.
+    fn step<'a>(&self, steps: &[&'a Step]) -> Option<&'a Step> {
+        let (record, steps) = (&self.record, steps.iter().copied());
+        let visible = steps.filter(|step| self.scope.contains(&step.cluster, &step.namespace));
         if record.response_id.is_empty() {
-            return visible.filter(|step| step.trace_id == record.trace_id).min_by_key(|step| step.start_time);
+            return visible.min_by_key(|step| (step.span_id != record.span_id, step.start_time));
         }
-        let replies = visible.filter(|step| step.response_id == record.response_id);
-        replies
+        visible
             .max_by_key(|step| (step.namespace == self.namespace, step.start_time <= record.given_at, step.start_time))
     }
 }
@@ -77,75 +48,99 @@ impl Given {
 impl Backend {
     /// `arrived` is the trace and response ids of the facts that have just been written.
     pub(crate) async fn place_feedback(&self, new: Vec<Given>, arrived: impl Iterator<Item = &str>) -> Result<()> {
-        let mut due = Vec::new();
-        // It is on record as waiting before its turn is looked for, so that facts which land meanwhile find it.
-        if !new.is_empty() {
+        let unplaced = self.write_placed(new).await?;
+        // It is on record as waiting before its turn is looked for again, so that facts which land meanwhile find it.
+        if !unplaced.is_empty() {
             let mut transaction = self.state.begin().await?;
-            for given in new {
-                let record = given.record();
-                let insert = query("INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
-                    .bind(record.id as i64);
+            for given in &unplaced {
+                // Sealed, since the state's files keep what has been deleted, and a comment is text.
+                let body = (self.master.wrap(given.record.encode_to_vec()), &given.scope, &given.namespace);
+                let insert = query("INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
                 let insert =
-                    insert.bind(record.trace_id.clone() + &record.response_id).bind(serde_json::to_string(&given)?);
+                    insert.bind(given.record.id as i64).bind(given.subject()).bind(serde_json::to_string(&body)?);
                 insert.bind(now() + WAIT_SECONDS).execute(&mut *transaction).await?;
-                due.push((record, given));
             }
             transaction.commit().await?;
         }
         let waiting: Vec<(i64, String)> =
             query_as("SELECT id, subject FROM unplaced_feedback").fetch_all(&self.state).await?;
-        let arrived: HashSet<_> = if waiting.len() > due.len() { arrived.collect() } else { HashSet::new() };
+        let arrived: HashSet<_> = if waiting.len() > unplaced.len() { arrived.collect() } else { HashSet::new() };
+        let mut due = unplaced;
         for (id, _) in waiting.iter().filter(|(_, subject)| arrived.contains(&**subject)) {
-            let body = query_scalar::<_, String>("SELECT body FROM unplaced_feedback WHERE id = $1")
-                .bind(id)
-                .fetch_optional(&self.state)
-                .await?;
-            let given = body.map(|body| serde_json::from_str::<Given>(&body)).transpose()?;
-            due.extend(given.map(|given| (given.record(), given)));
+            due.extend(self.waiting_feedback(*id).await?);
         }
-        if due.is_empty() { Ok(()) } else { self.write_placed(due).await }
+        let mut placed: BTreeSet<_> = due.iter().map(|given| given.record.id).collect();
+        self.write_placed(due).await?.iter().for_each(|given| _ = placed.remove(&given.record.id));
+        if !placed.is_empty() {
+            let mut transaction = self.state.begin().await?;
+            for id in placed {
+                query("DELETE FROM unplaced_feedback WHERE id = $1").bind(id as i64).execute(&mut *transaction).await?;
+            }
+            transaction.commit().await?;
+        }
+        Ok(())
     }
 
-    async fn write_placed(&self, due: Vec<(Record, Given)>) -> Result<()> {
-        const STEPS: &str = "SELECT ?fields FROM span_rows WHERE trace_id IN ? OR response_id IN ?";
+    async fn waiting_feedback(&self, id: i64) -> Result<Option<Given>> {
+        let body = query_scalar::<_, String>("SELECT body FROM unplaced_feedback WHERE id = $1").bind(id);
+        let Some(body) = body.fetch_optional(&self.state).await? else { return Ok(None) };
+        let (sealed, scope, namespace): (String, _, _) = serde_json::from_str(&body)?;
+        Ok(Record::decode(&*self.master.unwrap(&sealed)?).ok().map(|record| Given { record, scope, namespace }))
+    }
+
+    /// Gives back what has no turn yet.
+    async fn write_placed(&self, due: Vec<Given>) -> Result<Vec<Given>> {
+        const STEPS: &str =
+            "SELECT ?fields FROM span_rows WHERE trace_id IN ? OR reported_trace_id IN ? OR response_id IN ?";
+        if due.is_empty() {
+            return Ok(due);
+        }
         let ids = |of: fn(&Record) -> &String| {
-            due.iter().map(|(record, _)| of(record)).filter(|id| !id.is_empty()).collect::<Vec<_>>()
+            due.iter().map(|given| of(&given.record)).filter(|id| !id.is_empty()).collect::<Vec<_>>()
         };
         let (traces, responses) = (ids(|record| &record.trace_id), ids(|record| &record.response_id));
-        let steps = self.database.fetch::<Step>(|db| db.query(STEPS).bind(&traces).bind(&responses)).await?;
-        let (mut rows, mut causes) = (Vec::new(), Vec::new());
-        for (record, given) in due {
-            let Some(Step { cluster, namespace, trace_id, span_id, expires_at, .. }) = given.step(&record, &steps)
-            else {
-                continue;
-            };
-            causes.extend(record.cause().map(|cause| CauseRow::new(trace_id.clone(), NO_RUN, &cause)));
-            let span_id = if record.response_id.is_empty() { String::new() } else { span_id.clone() };
-            let Record { id, given_at, kind, name, score, label, .. } = record;
-            let (cluster, namespace, trace_id) = (cluster.clone(), namespace.clone(), trace_id.clone());
-            rows.push(FeedbackRow {
-                cluster,
-                namespace,
-                trace_id,
-                span_id,
-                id,
-                given_at,
-                kind,
-                name,
-                score,
-                label,
-                expires_at: *expires_at,
-            });
+        let steps =
+            self.database.fetch::<Step>(|db| db.query(STEPS).bind(&traces).bind(&traces).bind(&responses)).await?;
+        let mut by_subject = HashMap::<&str, Vec<_>>::new();
+        for step in &steps {
+            for id in [&step.trace_id, &step.reported_trace_id, &step.response_id] {
+                by_subject.entry(id).or_default().push(step);
+            }
         }
-        let db = &self.database;
+        let (mut placed, mut unplaced) = (Vec::new(), Vec::new());
+        for given in due {
+            match by_subject.get(given.subject()).and_then(|steps| given.step(steps)) {
+                Some(step) => placed.push((given.record, step)),
+                None => unplaced.push(given),
+            }
+        }
+        let rows: Vec<_> = placed.iter().map(|(record, step)| FeedbackRow::new(record, step)).collect();
+        let cause =
+            |(record, step): &(Record, &Step)| Some(CauseRow::new(step.trace_id.clone(), NO_RUN, &record.cause()?));
+        let (causes, comments) = (Vec::from_iter(placed.iter().filter_map(cause)), self.comments(&placed).await?);
         tokio::try_join!(
-            db.insert("feedback_rows", &rows, |row| &row.trace_id),
-            db.insert("cause_rows", &causes, |row| &row.trace_id)
+            self.database.insert("feedback_rows", &rows, |row| &row.trace_id),
+            self.database.insert("comment_rows", &comments, |row| &row.trace_id),
+            self.database.insert("cause_rows", &causes, |row| &row.trace_id)
         )?;
-        let mut transaction = self.state.begin().await?;
-        for row in rows {
-            query("DELETE FROM unplaced_feedback WHERE id = $1").bind(row.id as i64).execute(&mut *transaction).await?;
+        Ok(unplaced)
+    }
+
+    /// Each under the policy of its turn, which whoever wrote it may not have had.
+    async fn comments(&self, placed: &[(Record, &Step)]) -> Result<Vec<CommentRow>> {
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        for (record, step) in placed.iter().filter(|(record, step)| !record.comment.is_empty() && !step.is_erased) {
+            groups.entry((&*step.policy_hash, &step.cluster, &step.namespace)).or_default().push((record, *step));
         }
-        Ok(transaction.commit().await?)
+        let mut rows = Vec::new();
+        for ((hash, cluster, namespace), group) in groups {
+            let Some((_, rules)) = self.rules(&[hash], &Scope::of(cluster, namespace)).await?.pop() else { continue };
+            let (policy, key) = (serde_json::from_value::<EffectivePolicy>(rules)?, self.master.pseudonyms(namespace));
+            let redactor = policy.redactor(move |value| key.pseudonym(value));
+            rows.extend(
+                group.into_iter().filter_map(|(record, step)| CommentRow::new(record, step, &policy, &redactor)),
+            );
+        }
+        Ok(rows)
     }
 }

@@ -22,9 +22,7 @@ use super::feedback::Given;
 use crate::backend::Place;
 use crate::tokens::TOKEN_POD;
 
-/// A longer message goes to the object store.
-const MAX_INLINE_BYTES: usize = 256 << 10;
-const PREVIEW_BYTES: usize = 4 << 10;
+pub(crate) const PREVIEW_BYTES: usize = 4 << 10;
 
 /// For each namespace, until when it has each message.
 pub(super) type StoredMessages = HashMap<Place, HashMap<MessageId, u32>>;
@@ -135,6 +133,7 @@ impl Rows {
         sender: &Identity,
         batch: Batch,
         stored: &mut StoredMessages,
+        inline_limit: usize,
     ) -> Result<Vec<MessageId>, InvalidBatch> {
         let stored = stored.entry((sender.cluster.clone(), sender.namespace.clone())).or_default();
         let (mut needs, mut own, mut added) = (batch.needs(), Self::default(), Vec::new());
@@ -142,8 +141,9 @@ impl Rows {
             let id = MessageId::try_from(&*message.id).map_err(|_| InvalidBatch::Id("message id"))?;
             let Some(until) = needs.remove(&id) else { continue };
             // An object's row is there first, so only writing it again makes sure of the object.
-            if stored.get(&id) < Some(&until) || message.body.len() > MAX_INLINE_BYTES {
-                own.add_message(sender, message, id, until)?;
+            let is_large = message.body.len() > inline_limit.max(PREVIEW_BYTES);
+            if stored.get(&id) < Some(&until) || is_large {
+                own.add_message(sender, message, id, until, is_large)?;
                 added.push((id, until));
             }
         }
@@ -206,6 +206,7 @@ impl Rows {
         message: &Message,
         id: MessageId,
         expires_at: u32,
+        is_large: bool,
     ) -> Result<(), InvalidBatch> {
         // Messages are shared, so one pod must not be able to put its words under another's id.
         if message_id(&message.body) != id {
@@ -213,7 +214,7 @@ impl Rows {
         }
         let (whole, id) = (std::str::from_utf8(&message.body).map_err(|_| InvalidBatch::NotText)?, hex::encode(id));
         let (mut body, mut object) = (whole, String::new());
-        if whole.len() > MAX_INLINE_BYTES {
+        if is_large {
             (body, object) = (
                 &whole[..whole.floor_char_boundary(PREVIEW_BYTES)],
                 format!("messages/{}/{id}-{expires_at}", folder(sender)),
@@ -286,7 +287,11 @@ impl Rows {
         } else {
             Scope::default()
         };
-        self.feedback.extend(batch.feedback.iter().map(|record| Given::new(record, reach.clone(), &sender.namespace)));
+        self.feedback.extend(batch.feedback.into_iter().map(|record| Given {
+            record,
+            scope: reach.clone(),
+            namespace: sender.namespace.clone(),
+        }));
         self.stamps.extend(batch.stamps.into_iter().map(|Stamp { run, sequence, closing }| {
             let Identity { cluster, namespace, workload, pod } = sender.clone();
             StampRow { cluster, namespace, workload, pod, run, sequence, closing }

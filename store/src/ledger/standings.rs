@@ -30,7 +30,25 @@ const STANDINGS: &str = "
            working + reserve AS leased, exceeded_amount, parts, parts_exceeded
     FROM ranked WHERE place <= $2 ORDER BY cluster, namespace, policy, budget, place";
 
+/// Each window of each budget, with the part that spent most in it.
+const HISTORY: &str = "
+    WITH ranked AS (
+        SELECT accounts.*, COUNT(*) OVER whole AS parts, COUNT(CASE WHEN exceeded_amount >= amount THEN 1 END) OVER whole AS parts_exceeded,
+               ROW_NUMBER() OVER (PARTITION BY cluster, namespace, policy, budget, starts ORDER BY spent DESC, split) AS place
+        FROM accounts WHERE ends > $1 AND starts < $2 AND starts > 0
+        WINDOW whole AS (PARTITION BY cluster, namespace, policy, budget, starts)
+    )
+    SELECT cluster, namespace, policy, budget, unit, window_kind, starts, ends, split, amount AS current_amount, spent,
+           working + reserve AS leased, exceeded_amount, parts, parts_exceeded
+    FROM ranked WHERE place = 1 ORDER BY cluster, namespace, policy, budget, starts";
+
 impl Ledger {
+    /// Of the budgets with a window in time. The period is in Unix seconds.
+    pub(crate) async fn history(&self, since: i64, until: i64) -> Result<Vec<Standing>> {
+        let rows = query(HISTORY).bind(since).bind(until).fetch_all(&self.pool).await?;
+        Ok(rows.iter().map(standing).collect::<Result<_, _>>()?)
+    }
+
     /// For each budget, the `top` parts that have spent most.
     pub(crate) async fn standings(&self, top: u32, now: SystemTime) -> Result<Vec<Standing>> {
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;

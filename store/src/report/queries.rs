@@ -37,7 +37,7 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
          FROM (
              SELECT cluster, namespace, workload, max(operation IN ('chat', 'generate_content', 'text_completion', 'invoke_agent')) AS asks,
                     max(user_key != '' OR is_erased) AS names_user, countIf(is_call) AS own_calls, sum(ifNull(s.cost_usd, 0)) AS cost,
-                    groupUniqArray(strings['tracekeep.policy.hash']) AS hashes
+                    groupUniqArray(toString(policy_hash)) AS hashes
              FROM spans AS s WHERE start_time >= period_start AND start_time < period_end GROUP BY cluster, namespace, workload, trace_id
          ) GROUP BY cluster, namespace, workload ORDER BY cluster, namespace, workload",
     ),
@@ -121,5 +121,5 @@ pub(super) const IDLE_ROUTES: About = [
 ];
 
 pub(super) const ROUTES_IN_USE: &str = "
-    SELECT cluster, namespace, strings['tracekeep.policy.hash'] AS hash, groupUniqArrayArray(splitByChar(',', toString(route))) AS routes
+    SELECT cluster, namespace, toString(policy_hash) AS hash, groupUniqArrayArray(splitByChar(',', toString(route))) AS routes
     FROM spans WHERE start_time >= period_start AND start_time < period_end GROUP BY cluster, namespace, hash";

@@ -31,9 +31,10 @@ pub(crate) async fn update<R: Record>(db: &mut AnyConnection, record: &R) -> Res
     Ok(())
 }
 
-pub(crate) async fn remove<R: Record>(db: &mut AnyConnection, record: &R) -> Result<()> {
-    query("DELETE FROM records WHERE kind = $1 AND id = $2").bind(R::KIND).bind(record.id()).execute(db).await?;
-    Ok(())
+/// False if it had gone already.
+pub(crate) async fn remove<R: Record>(db: &mut AnyConnection, record: &R) -> Result<bool> {
+    let delete = query("DELETE FROM records WHERE kind = $1 AND id = $2").bind(R::KIND).bind(record.id());
+    Ok(delete.execute(db).await?.rows_affected() == 1)
 }
 
 pub(crate) async fn get<R: Record>(db: impl AnyExecutor<'_>, id: &str) -> Result<Option<R>> {

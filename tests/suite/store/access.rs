@@ -126,7 +126,7 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
     let reveal = store.json(&["reveal", "request", &trace, "--reason=bank"]).await["id"].as_str().unwrap().to_owned();
     store.json(&["hold", "place", "bank", "--reason=bank", "-n=bank"]).await;
     store.token("bank --role=analyst -n=bank").await;
-    let rules = store.row("SELECT max(strings['tracekeep.policy.hash']) FROM spans WHERE namespace = 'bank'").await;
+    let rules = store.row("SELECT max(policy_hash) FROM spans WHERE namespace = 'bank'").await;
     let views: Vec<_> = store
         .rows("SHOW TABLES -- with messages")
         .await

@@ -69,7 +69,7 @@ async fn the_report_shows_what_sidecars_saw(setup: Setup) {
     }
     assert!(["Python", "Node", "Go", "Java"].iter().all(|it| report["findings"][0]["fix"].to_string().contains(it)));
 
-    let hash = store.row("SELECT max(strings['tracekeep.policy.hash']) FROM spans").await[0].take();
+    let hash = store.row("SELECT max(policy_hash) FROM spans").await[0].take();
     let rules = store.json(&["policy", "explain", "--hash", hash.as_str().unwrap()]).await;
     assert_eq!((&rules["hash"], &rules["rules"]["policies"][0]["spec"]["retention"]), (&hash, &spec["retention"]));
     let gate = async |args: &[&str]| {

@@ -266,11 +266,11 @@ impl Week {
             id: self.random.u64(..),
             given_at: i64::from(turn.clock + 2 * DAY) * 1_000_000,
             trace_id: turn.id(),
-            response_id: String::new(),
             kind: kind.into(),
             name: name.into(),
             score: score.map(f64::from),
             label: label.into(),
+            ..Record::default()
         };
         self.pieces.push((SUB_AGENT, Batch { feedback: vec![record], ..Batch::default() }));
         let namespace = NAMESPACES[turn.namespace];

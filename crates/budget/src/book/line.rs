@@ -222,7 +222,11 @@ impl Line {
         self.leases.extract_if(.., is_done).filter(|lease| lease.is_reported).map(|lease| lease.window.starts)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.leases.is_empty()
+    }
+
     pub(super) fn is_gone(&self) -> bool {
-        self.is_retiring && self.leases.is_empty()
+        self.is_retiring && self.is_empty()
     }
 }

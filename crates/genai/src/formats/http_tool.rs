@@ -39,12 +39,18 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
 }
 
 impl RequestHead {
+    pub(crate) fn path_without_credentials(&self) -> String {
+        self.path
+            .split('/')
+            .map(|segment| if looks_secret(segment) { MASK } else { segment })
+            .collect::<Vec<_>>()
+            .join("/")
+    }
+
     pub fn url_without_credentials(&self) -> String {
-        let path: Vec<_> =
-            self.path.split('/').map(|segment| if looks_secret(segment) { MASK } else { segment }).collect();
         let (scheme, usual_port) = if self.tls { ("https", 443) } else { ("http", 80) };
         let port = if self.port == usual_port { String::new() } else { format!(":{}", self.port) };
-        let mut url = format!("{scheme}://{}{port}{}", self.host, path.join("/"));
+        let mut url = format!("{scheme}://{}{port}{}", self.host, self.path_without_credentials());
         for (position, (key, value)) in form_urlencoded::parse(self.query.as_bytes()).enumerate() {
             let secret = is_credential_parameter(&key);
             url.extend([if position == 0 { "?" } else { "&" }, &key, "=", if secret { MASK } else { &value }]);

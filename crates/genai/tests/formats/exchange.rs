@@ -92,7 +92,7 @@ impl Exchange {
         };
         record.describe(&mut request.attributes);
         record.spent(&|_| None).inspect(|spent| spent.describe(&mut request.attributes));
-        request.attributes.add("name", record.span_name());
+        request.attributes.add("name", record.asked.span_name(record.head));
         request.attributes.add(attr::OUTCOME, record.outcome().name());
         let mut span = plain(&request.attributes);
         for (slot, document) in

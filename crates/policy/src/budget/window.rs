@@ -16,7 +16,7 @@ pub enum Window {
 }
 
 /// In Unix seconds, without its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     pub starts: i64,
     pub ends: i64,

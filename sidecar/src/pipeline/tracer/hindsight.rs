@@ -1,7 +1,7 @@
 //! What is learnt about a turn after the fact: feedback on its way to the store, and recalls from there.
 
 use tracekeep_genai::TraceId;
-use tracekeep_policy::{Call, KeepReason};
+use tracekeep_policy::Call;
 use tracekeep_protocol::feedback::Record;
 use tracekeep_protocol::recall::{Cause, Recall};
 
@@ -20,13 +20,7 @@ impl<S: Sink> Tracer<S> {
         let mut trace_id = TraceId::default();
         let (Ok(()), Some(rules)) = (hex::decode_to_slice(digits, &mut trace_id), &self.rules) else { return };
         let policy = &rules.policy;
-        let reason = match &cause {
-            Cause::Kept(name) => KeepReason::named(name),
-            Cause::Score { name, score } => policy.is_low_score(name, *score).then_some(KeepReason::LowScore),
-            Cause::ThumbsDown => Some(KeepReason::ThumbsDown),
-            Cause::HandOver => Some(KeepReason::HandOver),
-        };
-        let Some(reason) = reason.filter(|reason| policy.heeds(*reason)) else { return };
+        let Some(reason) = cause.reason(policy) else { return };
         match self.turns.find(&trace_id) {
             Some(turn) => {
                 if matches!(cause, Cause::Kept(_)) {

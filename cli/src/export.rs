@@ -1,0 +1,138 @@
+//! `tracekeep export`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write, stdout};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tracekeep_genai::{Operation, Slot, attr};
+use tracekeep_protocol::govern::{REVEALS_PATH, Reveal, Revealed};
+use tracekeep_protocol::query::{Condition, Operator, TextState, Trace, TraceSearch, TraceSpan};
+use tracekeep_replay::{Bundle, Tier};
+use tracekeep_store::present::{counted, verdict};
+
+use crate::client::Store;
+use crate::options::{FilterArgs, Output, hexadecimal};
+use crate::render::inert;
+
+const PAGE: u32 = 500;
+const AT_ONCE: usize = 4;
+
+#[derive(clap::Args)]
+#[command(override_usage = "tracekeep export [OPTIONS] <TRACE>\n       tracekeep export [OPTIONS] --set [TERM]...")]
+pub(crate) struct Args {
+    /// Write the kept turns that match the terms as an evaluation set, one JSON line each
+    #[arg(long)]
+    set: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Take the trace's exact bytes from the raw tier, with your approved request to reveal it
+    #[arg(long, conflicts_with = "set")]
+    raw: bool,
+    /// Write to this file, which only you can read [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub(crate) async fn run(Args { set, filter, raw, output }: Args, store: &Store, _: Output) -> Result<()> {
+    let open = || -> Result<Box<dyn Write>> {
+        let Some(path) = &output else { return Ok(Box::new(stdout())) };
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        Ok(Box::new(BufWriter::new(file.with_context(|| format!("cannot write {}", path.display()))?)))
+    };
+    if set {
+        return evaluation_set(filter, store, open).await;
+    }
+    let [id] = &filter.terms[..] else { bail!("give one trace's id, or --set to export all that match a filter") };
+    let trace = store.trace(&hexadecimal(id).map_err(anyhow::Error::msg)?).await?;
+    ensure!(raw || trace.text == TextState::Shown, "there is no text to export. {}", inert(&verdict(&trace)));
+    let bundle = Bundle::new(&trace, if raw { revealed(&trace.summary.trace_id, store).await? } else { Vec::new() });
+    let mut out = open()?;
+    writeln!(out, "{}", serde_json::to_string_pretty(&bundle)?)?;
+    eprintln!("{}", describe(&bundle));
+    Ok(out.flush()?)
+}
+
+pub(crate) fn describe(bundle: &Bundle) -> String {
+    let replaced =
+        bundle.replaced.keys().map(|name| format!("[{}]", name.to_uppercase())).collect::<Vec<_>>().join(", ");
+    let fidelity = match (bundle.tier, &*replaced) {
+        (Tier::Raw, "") => "from the raw tier: exact, and not redacted".to_owned(),
+        (Tier::Raw, _) => format!("from the raw tier, but for some in which values are replaced by {replaced}"),
+        (Tier::Redacted, "") => "from the redacted tier, in which nothing was replaced".to_owned(),
+        (Tier::Redacted, _) => format!("from the redacted tier, in which values are replaced by {replaced}"),
+    };
+    let others = Some(bundle.calls_of_others as u64).filter(|calls| *calls > 0);
+    let others =
+        others.map(|calls| format!(" Left out: {} of other workloads.", counted(calls, "call"))).unwrap_or_default();
+    let calls = counted(bundle.steps.iter().filter(|step| step.is_call).count() as u64, "call");
+    inert(&format!("{calls} of {}, {fidelity}.{others}", bundle.agent))
+}
+
+async fn revealed(trace_id: &str, store: &Store) -> Result<Vec<Revealed>> {
+    let mut refusal = anyhow::anyhow!("ask for its raw text first: tracekeep reveal request {trace_id} --reason ...");
+    for request in store.get::<Vec<Reveal>>(REVEALS_PATH, &()).await?.iter().filter(|it| it.trace_id == trace_id) {
+        match store.post(&format!("{REVEALS_PATH}/{}/text", request.id), &()).await {
+            Ok(parts) => return Ok(parts),
+            Err(error) => refusal = error,
+        }
+    }
+    Err(refusal)
+}
+
+async fn evaluation_set(filter: FilterArgs, store: &Store, open: impl Fn() -> Result<Box<dyn Write>>) -> Result<()> {
+    let mut search = TraceSearch { filter: filter.into(), limit: Some(PAGE), ..TraceSearch::default() };
+    search.filter.conditions.push(Condition::new("kept", Operator::Is, true));
+    let mut page = store.ask(&search).await?;
+    let (mut out, mut written, mut passed_over) = (open()?, 0, 0);
+    loop {
+        let mut traces = stream::iter(page.traces).map(async |it| store.trace(&it.trace_id).await).buffered(AT_ONCE);
+        while let Some(trace) = traces.next().await.transpose()? {
+            ensure!(trace.text != TextState::Withheld, "your role may not read text");
+            let example = example(&trace);
+            *if example.is_some() { &mut written } else { &mut passed_over } += 1;
+            example.into_iter().try_for_each(|example| writeln!(out, "{example}"))?;
+        }
+        let Some(next) = page.next else { break };
+        page = store.ask(&TraceSearch { after: Some(next), ..search.clone() }).await?;
+    }
+    let passed_over =
+        Some(passed_over).filter(|it| *it > 0).map(|it| format!(" {it} more had no text of a model call."));
+    eprintln!("Exported {} whose text is kept.{}", counted(written, "turn"), passed_over.unwrap_or_default());
+    Ok(out.flush()?)
+}
+
+/// What the turn's first model call was given, what its last one answered, and how that was judged.
+fn example(trace: &Trace) -> Option<Value> {
+    let documents = |span: &TraceSpan, slot: Slot| {
+        let ids = span.content.get(slot.attribute()).into_iter().flatten();
+        let mut found = ids.filter_map(|id| trace.messages.get(id).cloned());
+        if slot.is_list() { found.collect() } else { found.next().unwrap_or_default() }
+    };
+    let operation = |span: &TraceSpan| Operation::named(span.text(attr::OPERATION)).unwrap_or(Operation::Other);
+    let calls = || trace.spans.iter().filter(|span| operation(span).generates() && !span.content.is_empty());
+    let first = calls().next()?;
+    let last = calls().rfind(|span| span.text(attr::CONVERSATION_ID) == first.text(attr::CONVERSATION_ID))?;
+    let tools = trace
+        .spans
+        .iter()
+        .filter(|span| operation(span) == Operation::ExecuteTool && !span.text(attr::TOOL_NAME).is_empty());
+    let tools = tools.map(|span| {
+        json!({"name": span.text(attr::TOOL_NAME), "arguments": documents(span, Slot::Arguments), "result": documents(span, Slot::Result)})
+    });
+    let searches = trace.spans.iter().map(|span| documents(span, Slot::Documents)).filter(|found| !found.is_null());
+    let replaced: BTreeMap<_, _> = trace.spans.iter().flat_map(|span| &span.findings).collect();
+    Some(json!({
+        "trace_id": trace.summary.trace_id, "conversation_id": trace.summary.conversation_id, "started_at": trace.summary.start,
+        "agent": first.text(attr::AGENT_NAME), "agent_version": first.text(attr::AGENT_VERSION),
+        "prompt_version": first.text(attr::PROMPT_VERSION), "model": first.text(attr::REQUEST_MODEL),
+        "instructions": documents(first, Slot::System), "tools": documents(first, Slot::Tools), "input": documents(first, Slot::Input),
+        "tool_calls": Vec::from_iter(tools), "retrieved": Vec::from_iter(searches), "output": documents(last, Slot::Output),
+        "outcome": trace.summary.outcome, "keep_reason": trace.summary.keep_reason, "feedback": trace.feedback,
+        "replaced": Vec::from_iter(replaced.into_keys()),
+    }))
+}

@@ -1,0 +1,176 @@
+//! Which spans a question is about, and the words in which people type that.
+
+use std::str::FromStr;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tracekeep_policy::Period;
+
+use super::Question;
+
+/// The field that a bare word searches.
+pub const TEXT_FIELD: &str = "text";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// The earliest start of a span, in Unix seconds. Default: seven days before `until`.
+    pub since: Option<i64>,
+    /// The end of the period, which is not part of it. Default: now.
+    pub until: Option<i64>,
+    /// All must hold.
+    #[serde(rename = "where")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Condition {
+    /// One that /v1/fields lists.
+    pub field: String,
+    pub op: Operator,
+    /// A string, a number or a boolean, by the field's type.
+    pub value: Value,
+}
+
+/// `~` finds a part of a text. Letter case matters only in ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Operator {
+    #[serde(rename = "!=")]
+    IsNot,
+    #[serde(rename = "<=")]
+    AtMost,
+    #[serde(rename = ">=")]
+    AtLeast,
+    #[serde(rename = "=")]
+    Is,
+    #[serde(rename = "<")]
+    Below,
+    #[serde(rename = ">")]
+    Above,
+    #[serde(rename = "~")]
+    Contains,
+}
+
+/// List the fields that can be filtered and split by, with the attributes, scores and labels of the matching spans.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FieldsQuery {
+    pub filter: Filter,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: FieldKind,
+    pub description: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FieldKind {
+    Text,
+    Id,
+    Number,
+    Boolean,
+}
+
+/// List a field's most common values among the matching spans.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ValuesQuery {
+    pub field: String,
+    #[serde(default)]
+    pub filter: Filter,
+    /// Default: 50. At most 10,000.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldValue {
+    pub value: String,
+    pub spans: u64,
+}
+
+impl Question for FieldsQuery {
+    const PATH: &'static str = "/v1/fields";
+    type Answer = Vec<Field>;
+}
+
+impl Question for ValuesQuery {
+    const PATH: &'static str = "/v1/fields/values";
+    type Answer = Vec<FieldValue>;
+}
+
+impl Operator {
+    /// Each before any that is the start of it.
+    const ALL: [Self; 7] =
+        [Self::IsNot, Self::AtMost, Self::AtLeast, Self::Is, Self::Below, Self::Above, Self::Contains];
+
+    pub fn sign(self) -> &'static str {
+        ["!=", "<=", ">=", "=", "<", ">", "~"][self as usize]
+    }
+}
+
+impl Condition {
+    pub fn new(field: &str, op: Operator, value: impl Into<Value>) -> Self {
+        Self { field: field.to_owned(), op, value: value.into() }
+    }
+}
+
+impl FromStr for Condition {
+    type Err = std::convert::Infallible;
+
+    /// `outcome=error` or `cost > 0.5`. Anything else is text to search for.
+    fn from_str(term: &str) -> Result<Self, Self::Err> {
+        let condition = || {
+            let (field, rest) = term.split_at(term.find(['=', '!', '<', '>', '~'])?);
+            let (field, op) = (field.trim(), Operator::ALL.into_iter().find(|op| rest.starts_with(op.sign()))?);
+            let is_of_feedback = field.starts_with("score.") || field.starts_with("label.");
+            let is_name = field.starts_with(|c: char| c.is_ascii_alphabetic())
+                && field.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+            let value = &rest[op.sign().len()..];
+            let value = value.strip_prefix('=').filter(|_| op == Operator::Is).unwrap_or(value);
+            (is_name || is_of_feedback).then(|| Self::new(field, op, value.trim()))
+        };
+        Ok(condition().unwrap_or_else(|| Self::new(TEXT_FIELD, Operator::Contains, term.trim())))
+    }
+}
+
+/// A date or a time in UTC, or how long before `now`, in Unix seconds. `into_day` is added to a bare date.
+pub fn moment(text: &str, into_day: i64, now: i64) -> Result<i64, &'static str> {
+    let text = text.trim();
+    let ago = || Some(now - text.parse::<Period>().ok()?.0.as_secs() as i64);
+    let in_utc = || {
+        let start = TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?.as_second();
+        Some(if text.contains(':') { start } else { start + into_day })
+    };
+    let exact = text.parse::<Timestamp>().ok().map(Timestamp::as_second);
+    exact.or_else(in_utc).or_else(ago).ok_or("write a time as 2026-03-25, 2026-03-25T14:30Z or 30d")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_is_a_condition_only_if_it_starts_with_a_name() {
+        for (term, field, op, value) in [
+            ("outcome=error", "outcome", Operator::Is, "error"),
+            ("outcome == error", "outcome", Operator::Is, "error"),
+            ("cost >= 0.5", "cost", Operator::AtLeast, "0.5"),
+            ("score.很好 用@v2<1", "score.很好 用@v2", Operator::Below, "1"),
+            ("text~a=b", "text", Operator::Contains, "a=b"),
+            ("订单", "text", Operator::Contains, "订单"),
+            ("thanks!", "text", Operator::Contains, "thanks!"),
+            ("<script>", "text", Operator::Contains, "<script>"),
+            ("is it 2=3", "text", Operator::Contains, "is it 2=3"),
+        ] {
+            assert_eq!(term.parse(), Ok(Condition::new(field, op, value)));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Traces, spans and conversations.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Filter, Question};
+use crate::feedback::Annotation;
+
+/// `GET` with `/ID` added gives a [`Trace`]; with `/ID/totals`, its [`TraceSize`]; with `/ID/feedback`, its [`Annotation`]s.
+pub const TRACES_PATH: &str = "/v1/traces";
+/// `GET` with `/ID` added gives a [`Conversation`].
+pub const CONVERSATIONS_PATH: &str = "/v1/conversations";
+
+/// Find traces, the newest first. Each condition must hold for some span, and one on cost, tokens or duration for the whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TraceSearch {
+    pub filter: Filter,
+    /// Default: 50. At most 10,000.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// Also sum over every match, which reads the whole period.
+    pub with_totals: bool,
+}
+
+/// Find spans, the newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SpanSearch {
+    pub filter: Filter,
+    /// Default: 50. At most 10,000.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+impl Question for TraceSearch {
+    const PATH: &'static str = "/v1/search/traces";
+    type Answer = TraceList;
+}
+
+impl Question for SpanSearch {
+    const PATH: &'static str = "/v1/search/spans";
+    type Answer = SpanList;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceList {
+    pub traces: Vec<TraceSummary>,
+    /// Set if there are more. What arrives meanwhile does not shift the pages.
+    pub next: Option<String>,
+    pub totals: Option<Totals>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SpanList {
+    /// With no `content`.
+    pub spans: Vec<TraceSpan>,
+    /// Set if there are more. What arrives meanwhile does not shift the pages.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceSummary {
+    pub trace_id: String,
+    /// Unix microseconds, like `end`.
+    pub start: i64,
+    pub end: i64,
+    /// Of its first span, like `workload`.
+    pub namespace: String,
+    pub workload: String,
+    pub conversation_id: String,
+    /// Of its last answer from a model, or else of its last span.
+    pub outcome: String,
+    /// Empty if only facts are held.
+    #[serde(default)]
+    pub keep_reason: String,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Totals {
+    pub traces: u64,
+    /// HTTP exchanges.
+    pub calls: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// In billionths of a dollar.
+    pub cost: u64,
+    /// Calls that used tokens of a model with no known price, and so are missing from `cost`.
+    pub unpriced_calls: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceSize {
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub spans: u64,
+    pub cached_tokens: u64,
+    /// The text that its calls sent, with every repeat of the history.
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+    /// Its redacted messages, each once, before compression.
+    pub redacted_bytes: u64,
+    pub raw_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trace {
+    pub summary: TraceSummary,
+    pub text: TextState,
+    /// In order of their start.
+    pub spans: Vec<TraceSpan>,
+    /// The redacted text, by the ids that the spans refer to.
+    pub messages: BTreeMap<String, Value>,
+    pub feedback: Vec<Annotation>,
+}
+
+/// Whether a trace has text, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TextState {
+    Shown,
+    /// The caller's role may not read it.
+    Withheld,
+    /// The turn was ordinary, and not in the sample.
+    NotChosen,
+    /// No policy selected its pod.
+    NoPolicy,
+    /// The turn was kept, but its policy allows only facts for these calls.
+    Barred,
+    Expired,
+    Erased,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceSpan {
+    pub trace_id: String,
+    pub span_id: String,
+    /// Empty on a root.
+    pub parent_span_id: String,
+    pub cluster: String,
+    pub namespace: String,
+    pub workload: String,
+    pub name: String,
+    /// Unix microseconds, like `end`.
+    pub start: i64,
+    pub end: i64,
+    pub outcome: String,
+    pub route: String,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    /// In billionths of a dollar.
+    pub cost: Option<u64>,
+    /// Those that have no field above.
+    #[serde(default)]
+    pub attributes: BTreeMap<String, Value>,
+    /// For each content attribute, the ids of its messages.
+    #[serde(default)]
+    pub content: BTreeMap<String, Vec<String>>,
+    /// How many values of each type were replaced in its text.
+    #[serde(default)]
+    pub findings: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ConversationQuery {
+    /// Needed only if several namespaces have a conversation with this id.
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Conversation {
+    pub id: String,
+    pub namespace: String,
+    /// The oldest first, like `context`.
+    pub turns: Vec<TraceSummary>,
+    pub context: Vec<ContextSize>,
+}
+
+/// What one call gave the model to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ContextSize {
+    pub trace_id: String,
+    pub span_id: String,
+    pub start: i64,
+    pub messages: u64,
+    pub input_tokens: u64,
+    /// Of those.
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    /// Whether the history was cut or compacted for it.
+    pub is_shortened: bool,
+}
+
+impl TraceSpan {
+    /// Empty if it has no such string.
+    pub fn text(&self, attribute: &str) -> &str {
+        self.attributes.get(attribute).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn count(&self, attribute: &str) -> Option<u64> {
+        self.attributes.get(attribute)?.as_u64()
+    }
+}
+
+impl std::ops::AddAssign<&Totals> for Totals {
+    fn add_assign(&mut self, other: &Totals) {
+        self.traces += other.traces;
+        self.calls += other.calls;
+        self.input_tokens += other.input_tokens;
+        self.output_tokens += other.output_tokens;
+        self.cost += other.cost;
+        self.unpriced_calls += other.unpriced_calls;
+    }
+}

@@ -1,0 +1,157 @@
+//! Writes stored messages back into an API's own format, which the redacted tier does not keep.
+
+mod anthropic;
+mod gemini;
+mod mcp;
+mod openai_chat;
+mod openai_responses;
+mod search;
+
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracekeep_genai::{Message, Part, RequestHead, Role, Slot, attr, recognise};
+use tracekeep_protocol::report::cell;
+
+pub(crate) use self::mcp::housekeeping;
+use crate::{Answer, Recorded, Request};
+
+pub(crate) const MCP: &str = "mcp";
+const CHAT_APIS: [(&str, ChatApi); 4] = [
+    ("openai.chat", openai_chat::API),
+    ("openai.responses", openai_responses::API),
+    ("anthropic.messages", anthropic::API),
+    ("gemini.generate", gemini::API),
+];
+
+struct ChatApi {
+    /// Adds the instructions and the history to a request's parameters.
+    prompt: fn(&mut Value, &[Part], &[Message]),
+    reply: fn(&Reply<'_>) -> Value,
+    /// Each event's name, if it has one, and its data.
+    events: fn(&Reply<'_>) -> Vec<(String, Value)>,
+}
+
+struct Reply<'a> {
+    id: &'a Value,
+    model: &'a Value,
+    /// Each with its finish reason.
+    choices: Vec<(Message, &'a Value)>,
+    input_tokens: u64,
+    output_tokens: u64,
+    request: &'a Request,
+}
+
+impl Reply<'_> {
+    fn parts(&self) -> &[Part] {
+        self.choices.first().map_or(&[], |(message, _)| &message.parts)
+    }
+
+    fn finish_reason(&self) -> &Value {
+        self.choices.first().map_or(&Value::Null, |(_, reason)| reason)
+    }
+}
+
+fn chat_api(format: &str) -> Option<ChatApi> {
+    CHAT_APIS.into_iter().find_map(|(name, api)| (name == format).then_some(api))
+}
+
+/// In a shape that the clients of all these APIs read.
+pub(crate) fn error(status: StatusCode, code: &str, message: &str) -> Answer {
+    Answer::json(
+        status,
+        &json!({"type": "error", "message": message, "error": {"type": code, "code": code, "message": message}}),
+    )
+}
+
+/// `None` for a format that cannot be written.
+pub(crate) fn reply(call: &Recorded, request: &Request, status: StatusCode) -> Option<Answer> {
+    let failure = || error(status, &cell(call.fact(attr::ERROR_TYPE)), &cell(call.document(Slot::Error)));
+    Some(match (request.format.name, call.document(Slot::Result)) {
+        (MCP, _) => mcp::reply(call, request, status),
+        ("http", Value::Null) if !call.has_failed() => Answer::of(status, "text/plain", ""),
+        ("http", Value::String(text)) => Answer::of(status, "text/plain; charset=utf-8", text.clone()),
+        ("http", result) if !result.is_null() => Answer::json(status, result),
+        _ if !status.is_success() => failure(),
+        ("retrieval", _) => Answer::json(status, &search::hits(call.document(Slot::Documents), &request.head)?),
+        ("embeddings", _) => Answer::json(status, &search::embeddings(call, request)?),
+        (format, _) => {
+            let api = chat_api(format).filter(|_| call.operation().generates())?;
+            let count = |key| call.fact(key).as_u64().unwrap_or(0);
+            let reasons = (0..).map(|choice| &call.fact(attr::FINISH_REASONS)[choice]);
+            let reply = Reply {
+                id: call.fact(attr::RESPONSE_ID),
+                model: call.fact(attr::RESPONSE_MODEL),
+                choices: call.messages(Slot::Output).into_iter().zip(reasons).collect(),
+                input_tokens: count(attr::INPUT_TOKENS),
+                output_tokens: count(attr::OUTPUT_TOKENS),
+                request,
+            };
+            match (request.asked.stream, call.document(Slot::Error)) {
+                (false, Value::Null) => Answer::json(status, &(api.reply)(&reply)),
+                (false, _) => failure(),
+                (true, Value::Null) => Answer::of(status, "text/event-stream", stream((api.events)(&reply))),
+                (true, _) => Answer::of(
+                    status,
+                    "text/event-stream",
+                    [b"event: error\ndata: ", &*failure().body, b"\n\n"].concat(),
+                ),
+            }
+        }
+    })
+}
+
+fn stream(events: Vec<(String, Value)>) -> String {
+    let event = |(name, data): (String, Value)| match &*name {
+        "" => format!("data: {}\n\n", cell(&data)),
+        name => format!("event: {name}\ndata: {data}\n\n"),
+    };
+    events.into_iter().map(event).collect()
+}
+
+/// `None` for a format that cannot be written.
+pub(crate) fn request(call: &Recorded, head: &RequestHead) -> Option<Value> {
+    let api = chat_api(recognise(head, b"")?.name).filter(|_| call.documents.contains_key(&Slot::Input))?;
+    let mut body = Some(call.document(Slot::Parameters)).filter(|it| it.is_object()).cloned().unwrap_or_else(|| {
+        let model = call.fact(attr::REQUEST_MODEL);
+        if head.path.contains(&cell(model)) { json!({}) } else { json!({"model": model}) }
+    });
+    if !call.document(Slot::Tools).is_null() {
+        body["tools"] = call.document(Slot::Tools).clone();
+    }
+    (api.prompt)(
+        &mut body,
+        &Vec::deserialize(call.document(Slot::System)).unwrap_or_default(),
+        &call.messages(Slot::Input),
+    );
+    Some(body)
+}
+
+/// Only a description of media is kept, and that is what the model gets in its place.
+fn text_of(part: &Part) -> Option<String> {
+    match part {
+        Part::Text { content } => Some(content.clone()),
+        Part::Blob { mime_type, size, .. } => Some(format!("[{mime_type}, {size} bytes]")),
+        Part::Uri { uri } => Some(uri.clone()),
+        _ => None,
+    }
+}
+
+fn joined_text(parts: &[Part]) -> Option<String> {
+    parts.iter().filter_map(text_of).reduce(|all, next| all + &next)
+}
+
+pub(crate) fn users_text(message: &Message) -> Option<String> {
+    joined_text(&message.parts).filter(|_| message.role == Role::User)
+}
+
+/// Arguments that did not parse stay as they were.
+fn as_string(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// An event whose data repeats its name.
+fn typed(name: &str, mut data: Value) -> (String, Value) {
+    data["type"] = name.into();
+    (name.to_owned(), data)
+}

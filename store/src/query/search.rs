@@ -1,0 +1,134 @@
+//! Finds traces and spans, a page at a time. A page is looked for in the last hour before the last day, and so on,
+//! since the rows lie in the order of time.
+
+use std::collections::{HashMap, HashSet};
+
+use tracekeep_protocol::query::{SpanList, SpanSearch, Totals, TraceList, TraceSearch, TraceSpan, TraceSummary};
+
+use super::fields::START;
+use super::selection::Selection;
+use super::span::{SUMMARY, SUMS, StoredSpan};
+use super::{MAX_PAGE, Warehouse, limit, rows};
+use crate::database::access::Reader;
+use crate::error::{Error, Result};
+
+const WINDOW_SECONDS: [i64; 2] = [3600, 86_400];
+
+/// The last row of a page: its start and its ids.
+struct Position(i64, String);
+
+impl Position {
+    fn read(after: Option<&str>) -> Result<Self> {
+        let Some(after) = after else { return Ok(Self(i64::MAX, String::new())) };
+        let read = after.split_once('-').and_then(|(start, ids)| Some(Self(start.parse().ok()?, ids.to_owned())));
+        read.ok_or_else(|| Error::invalid("`after` is not the `next` of a page"))
+    }
+
+    /// The starts of the ever longer stretches in which to look.
+    fn windows(&self, Selection { since, until, .. }: &Selection<'_>) -> Vec<i64> {
+        let end = (self.0 / 1_000_000).min(*until);
+        WINDOW_SECONDS.map(|length| end - length).into_iter().filter(|from| from > since).chain([*since]).collect()
+    }
+}
+
+/// Cuts off the rows beyond the limit, and says where they start.
+fn turn_page<T>(found: &mut Vec<T>, limit: usize, position: impl Fn(&T) -> Position) -> Option<String> {
+    let has_more = found.len() > limit;
+    found.truncate(limit);
+    found.last().filter(|_| has_more).map(position).map(|Position(start, ids)| format!("{start}-{ids}"))
+}
+
+impl Warehouse<'_> {
+    pub(crate) async fn traces(self, search: TraceSearch) -> Result<TraceList> {
+        let (limit, after) = (limit(search.limit, MAX_PAGE)?, Position::read(search.after.as_deref())?);
+        let mut selection = self.select(&search.filter).await?;
+        let later = format!("(start, s.trace_id) < ({}, {})", after.0, selection.parameter(&after.1));
+        let page = async {
+            let mut found = Vec::new();
+            for from in after.windows(&selection) {
+                // Some of them will turn out to have begun before the window.
+                let sql = format!(
+                    "SELECT {SUMMARY}, {SUMS} FROM {} GROUP BY s.trace_id HAVING {} AND {later} ORDER BY start DESC, trace_id DESC LIMIT {}",
+                    selection.spans_from(from),
+                    selection.of_traces(),
+                    2 * limit + 1
+                );
+                found = rows::<TraceSummary>(selection.query(&sql)).await?;
+                if found.len() > limit {
+                    self.drop_begun_before(&mut found, selection.since..from).await?;
+                }
+                if found.len() > limit {
+                    break;
+                }
+            }
+            Ok(found)
+        };
+        let totals = async { if search.with_totals { totals(&selection).await } else { Ok(None) } };
+        let (mut traces, totals) = tokio::try_join!(page, totals)?;
+        let next = turn_page(&mut traces, limit, |trace| Position(trace.start, trace.trace_id.clone()));
+        self.add_keep_reasons(&mut traces).await?;
+        Ok(TraceList { traces, next, totals })
+    }
+
+    pub(crate) async fn spans(self, search: SpanSearch) -> Result<SpanList> {
+        const IDS: &str = "concat(s.trace_id, s.span_id, s.cluster, '/', s.namespace)";
+        let (limit, after) = (limit(search.limit, MAX_PAGE)?, Position::read(search.after.as_deref())?);
+        let mut selection = self.select(&search.filter).await?;
+        selection.until = selection.until.min(after.0 / 1_000_000 + 1);
+        let (later, mut spans) =
+            (format!("({START}, {IDS}) < ({}, {})", after.0, selection.parameter(&after.1)), Vec::new());
+        for from in after.windows(&selection) {
+            let sql = format!(
+                "SELECT {} FROM {} WHERE {} AND {later} ORDER BY start DESC, {IDS} DESC LIMIT {}",
+                StoredSpan::columns(),
+                selection.spans_from(from),
+                selection.of_spans(),
+                limit + 1
+            );
+            spans = rows::<StoredSpan>(selection.query(&sql)).await?.into_iter().map(TraceSpan::from).collect();
+            if spans.len() > limit {
+                break;
+            }
+        }
+        let next = turn_page(&mut spans, limit, |it| {
+            Position(it.start, format!("{}{}{}/{}", it.trace_id, it.span_id, it.cluster, it.namespace))
+        });
+        Ok(SpanList { spans, next })
+    }
+
+    /// They were judged by a part of themselves, and belong further down the list.
+    async fn drop_begun_before(&self, found: &mut Vec<TraceSummary>, earlier: std::ops::Range<i64>) -> Result<()> {
+        const BEGUN: &str = "SELECT DISTINCT trace_id FROM spans WHERE trace_id IN ? AND start_time >= toDateTime(?) AND start_time < toDateTime(?)";
+        if !earlier.is_empty() {
+            let begun = self.query(Reader::Facts, BEGUN).bind(ids(found)).bind(earlier.start).bind(earlier.end);
+            let begun: HashSet<_> = begun.fetch_all::<String>().await?.into_iter().collect();
+            found.retain(|trace| !begun.contains(&trace.trace_id));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn add_keep_reasons(&self, traces: &mut [TraceSummary]) -> Result<()> {
+        const KEPT: &str = "SELECT trace_id, toString(argMax(keep_reason, revision)) FROM kept_spans WHERE trace_id IN ? GROUP BY trace_id";
+        let kept = self.query(Reader::Facts, KEPT).bind(ids(traces)).fetch_all::<(String, String)>().await?;
+        let mut kept: HashMap<_, _> = kept.into_iter().collect();
+        traces.iter_mut().for_each(|trace| trace.keep_reason = kept.remove(&trace.trace_id).unwrap_or_default());
+        Ok(())
+    }
+}
+
+fn ids(traces: &[TraceSummary]) -> Vec<&str> {
+    traces.iter().map(|trace| &*trace.trace_id).collect()
+}
+
+async fn totals(selection: &Selection<'_>) -> Result<Option<Totals>> {
+    let sums =
+        ["calls", "input_tokens", "output_tokens", "cost", "unpriced_calls"].map(|it| format!("sum(t.{it}) AS {it}"));
+    let (spans, conditions) = (selection.spans(), selection.of_traces());
+    let sql = if selection.is_everything() {
+        format!("SELECT uniqExact(s.trace_id) AS traces, {SUMS} FROM {spans}")
+    } else {
+        let each = format!("SELECT {SUMS} FROM {spans} GROUP BY s.trace_id HAVING {conditions}");
+        format!("SELECT count() AS traces, {} FROM ({each}) AS t", sums.join(", "))
+    };
+    Ok(rows(selection.query(&sql)).await?.pop())
+}

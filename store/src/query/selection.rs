@@ -1,0 +1,237 @@
+//! Turns a filter into SQL over the spans `s` of its period.
+
+use clickhouse::query::Query;
+use serde_json::json;
+use tracekeep_policy::suggest;
+use tracekeep_protocol::access::Permission;
+use tracekeep_protocol::query::{Condition, FieldKind, Filter, Operator, TEXT_FIELD};
+use tracekeep_protocol::report::cell;
+
+use super::Warehouse;
+use super::fields::{ATTRIBUTE_COLUMNS, ATTRIBUTE_FIELDS, FIELDS, LABEL, SCORE, of_trace};
+use crate::backend::now;
+use crate::database::access::Reader;
+use crate::error::{Error, Result, require};
+
+const USUAL_PERIOD: i64 = 7 * 86_400;
+/// A pod's clock may run this far ahead of the store's.
+const CLOCK_SLACK: i64 = 300;
+const MAX_CONDITIONS: usize = 32;
+const MAX_VALUE_BYTES: usize = 1024;
+
+/// What a field's SQL mentions, and the join that gives it.
+const JOINS: [(&str, &str); 3] = [
+    (
+        "k.",
+        "(SELECT trace_id, toString(argMax(keep_reason, revision)) AS reason FROM kept_spans WHERE {period} GROUP BY trace_id) AS k
+         ON k.trace_id = s.trace_id",
+    ),
+    ("f.", "trace_feedback AS f ON f.turn_id = s.trace_id"),
+    (
+        "u.",
+        "(SELECT key, any(fields['department']) AS department, any(fields['role']) AS role FROM loaded WHERE dimension = 'user' GROUP BY key) AS u
+         ON u.key = s.user_key",
+    ),
+];
+
+pub(super) struct Selection<'a> {
+    warehouse: Warehouse<'a>,
+    /// Unix seconds.
+    pub(super) since: i64,
+    pub(super) until: i64,
+    parameters: Vec<String>,
+    joins: [bool; JOINS.len()],
+    of_spans: Vec<String>,
+    of_traces: Vec<String>,
+    reads_text: bool,
+}
+
+pub(super) struct Column {
+    pub(super) sql: String,
+    kind: FieldKind,
+    of_trace: Option<String>,
+}
+
+impl<'a> Warehouse<'a> {
+    /// A search of text is logged, without its words.
+    pub(super) async fn select(self, filter: &Filter) -> Result<Selection<'a>> {
+        let until = filter.until.map_or(now() + CLOCK_SLACK, |until| until.clamp(0, u32::MAX.into()));
+        let since = filter.since.unwrap_or(until.min(now()) - USUAL_PERIOD).max(0);
+        require(since < until, || Error::invalid("the period ends before it begins; its bounds are in Unix seconds"))?;
+        require(filter.conditions.len() <= MAX_CONDITIONS, || {
+            Error::Invalid(format!("a filter has at most {MAX_CONDITIONS} conditions"))
+        })?;
+        let (parameters, of_spans, of_traces) = Default::default();
+        let mut selection = Selection {
+            warehouse: self,
+            since,
+            until,
+            parameters,
+            joins: Default::default(),
+            of_spans,
+            of_traces,
+            reads_text: false,
+        };
+        filter.conditions.iter().try_for_each(|condition| selection.add(condition))?;
+        if selection.reads_text {
+            self.caller.needs(Permission::ReadText)?;
+            self.backend.log(&self.caller.name, "text_searched", &json!({"scope": self.scope()})).await?;
+        }
+        Ok(selection)
+    }
+}
+
+impl Selection<'_> {
+    /// SQL that stands for `value`.
+    pub(super) fn parameter(&mut self, value: &str) -> String {
+        self.parameters.push(value.to_owned());
+        format!("{{p{}:String}}", self.parameters.len() - 1)
+    }
+
+    pub(super) fn period_from(&self, since: i64) -> String {
+        format!("start_time >= toDateTime({since}, 'UTC') AND start_time < toDateTime({}, 'UTC')", self.until)
+    }
+
+    /// What follows `FROM`.
+    pub(super) fn spans(&self) -> String {
+        self.spans_from(self.since)
+    }
+
+    pub(super) fn spans_from(&self, since: i64) -> String {
+        let joins = JOINS.iter().zip(self.joins).filter(|(_, is_used)| *is_used);
+        let joins: String = joins.map(|((_, join), _)| format!(" LEFT JOIN {join}")).collect();
+        format!("(SELECT * FROM steps WHERE {{period}}) AS s{joins}").replace("{period}", &self.period_from(since))
+    }
+
+    /// What follows `WHERE`.
+    pub(super) fn of_spans(&self) -> String {
+        all_of(&self.of_spans)
+    }
+
+    /// What follows `GROUP BY s.trace_id HAVING`.
+    pub(super) fn of_traces(&self) -> String {
+        all_of(&self.of_traces)
+    }
+
+    pub(super) fn is_everything(&self) -> bool {
+        self.of_spans.is_empty()
+    }
+
+    pub(super) fn query(&self, sql: &str) -> Query {
+        let Warehouse { backend, caller } = self.warehouse;
+        let reader =
+            backend.database.reading(if self.reads_text { Reader::Text } else { Reader::Facts }, &caller.scope);
+        let parameters = self.parameters.iter().enumerate();
+        parameters.fold(reader.query_raw(sql), |query, (at, value)| query.param(&format!("p{at}"), value))
+    }
+
+    /// A field's values as text.
+    pub(super) fn key(&mut self, name: &str) -> Result<String> {
+        require(name != TEXT_FIELD, || Error::invalid("text can be searched, but not listed or split by"))?;
+        let Column { sql, kind, .. } = self.column(name, false)?;
+        Ok(match kind {
+            FieldKind::Boolean => format!("ifNull(toString(toBool({sql})), '')"),
+            _ => format!("ifNull(toString({sql}), '')"),
+        })
+    }
+
+    /// `as_number` decides the type of an attribute.
+    fn column(&mut self, written: &str, as_number: bool) -> Result<Column> {
+        require(written.len() <= MAX_VALUE_BYTES, || Error::invalid("a field's name is too long"))?;
+        let name = written.trim().to_ascii_lowercase().replace('-', "_");
+        let (template, kind, key) = if let Some((_, kind, sql, _)) = FIELDS.iter().find(|(known, ..)| *known == name) {
+            ((*sql).to_owned(), *kind, "")
+        } else if let Some(score) = written.strip_prefix(SCORE) {
+            let map = if score.contains('@') { "f.judged" } else { "f.scores" };
+            (format!("if(mapContains({map}, {{key}}), {map}[{{key}}], NULL)"), FieldKind::Number, score)
+        } else if let Some(label) = written.strip_prefix(LABEL) {
+            ("f.labels[{key}]".to_owned(), FieldKind::Text, label)
+        } else if written.contains('.') {
+            (attribute(written, as_number), if as_number { FieldKind::Number } else { FieldKind::Text }, written)
+        } else {
+            let fix = suggest(&name, FIELDS.iter().map(|(known, ..)| *known));
+            return Err(Error::Invalid(format!("no field is named `{written}`; {fix}")));
+        };
+        for (is_used, (alias, _)) in self.joins.iter_mut().zip(JOINS) {
+            *is_used |= template.split(['(', ' ']).any(|word| word.starts_with(alias));
+        }
+        let sql = template.replace("{key}", &self.parameter(key));
+        Ok(Column { of_trace: of_trace(&name, &sql), sql, kind })
+    }
+
+    fn add(&mut self, Condition { field, op, value }: &Condition) -> Result<()> {
+        let (value, sign) = (cell(value), op.sign());
+        require(value.len() <= MAX_VALUE_BYTES, || {
+            Error::Invalid(format!("a value has at most {MAX_VALUE_BYTES} bytes"))
+        })?;
+        if field.eq_ignore_ascii_case(TEXT_FIELD) {
+            return self.add_text(*op, &value);
+        }
+        let is_equality = matches!(op, Operator::Is | Operator::IsNot);
+        let Column { sql, kind, of_trace } = self.column(field, !is_equality && *op != Operator::Contains)?;
+        let unfit = |what: &str| Error::Invalid(format!("`{field}{sign}{value}` makes no sense; {field} takes {what}"));
+        let test = match (kind, op) {
+            (FieldKind::Number, _) => {
+                let number = value.trim_start_matches('$').parse::<f64>().ok().filter(|it| it.is_finite());
+                let number = number.filter(|_| *op != Operator::Contains);
+                format!("{{it}} {sign} {:?}", number.ok_or_else(|| unfit("=, !=, <, <=, > or >=, and a number"))?)
+            }
+            (FieldKind::Boolean, _) => {
+                let truth = value.to_ascii_lowercase().parse::<bool>().ok().filter(|_| is_equality);
+                format!("{{it}} {sign} {}", truth.ok_or_else(|| unfit("= or !=, and true or false"))?)
+            }
+            (_, Operator::Contains) => format!("positionCaseInsensitiveUTF8({{it}}, {}) > 0", self.parameter(&value)),
+            (FieldKind::Id, _) if is_equality => format!("{{it}} {sign} {}", self.parameter(&value)),
+            _ if is_equality => format!("lowerUTF8({{it}}) {sign} lowerUTF8({})", self.parameter(&value)),
+            _ => return Err(unfit("=, != or ~")),
+        };
+        let of = |sql: &str| format!("ifNull({}, 0)", test.replace("{it}", &format!("({sql})")));
+        self.of_traces.push(of_trace.map_or_else(|| format!("max({})", of(&sql)), |whole| of(&whole)));
+        self.of_spans.push(of(&sql));
+        Ok(())
+    }
+
+    fn add_text(&mut self, op: Operator, words: &str) -> Result<()> {
+        require(op == Operator::Contains && !words.is_empty(), || Error::invalid("search text as text~WORDS"))?;
+        let [plain, nested] = spellings(words).map(|spelling| self.parameter(&spelling));
+        let test = format!(
+            "(s.trace_id, s.span_id) GLOBAL IN (SELECT trace_id, span_id FROM spans_with_messages(plain = {plain}, nested = {nested}) WHERE {})",
+            self.period_from(self.since)
+        );
+        self.of_traces.push(format!("max({test})"));
+        self.of_spans.push(test);
+        self.reads_text = true;
+        Ok(())
+    }
+}
+
+fn all_of(tests: &[String]) -> String {
+    if tests.is_empty() { "1".to_owned() } else { tests.join(" AND ") }
+}
+
+fn attribute(name: &str, as_number: bool) -> String {
+    match (ATTRIBUTE_COLUMNS.iter().chain(&ATTRIBUTE_FIELDS).find(|(_, attribute)| *attribute == name), as_number) {
+        (Some((column, _)), true) => format!("toFloat64OrNull(toString(s.{column}))"),
+        (Some((column, _)), false) => format!("ifNull(toString(s.{column}), '')"),
+        (None, true) => "multiIf(mapContains(s.integers, {key}), toFloat64(s.integers[{key}]),
+             mapContains(s.floats, {key}), s.floats[{key}], toFloat64OrNull(s.strings[{key}]))"
+            .to_owned(),
+        (None, false) => "multiIf(mapContains(s.integers, {key}), toString(s.integers[{key}]),
+             mapContains(s.floats, {key}), toString(s.floats[{key}]), mapContains(s.booleans, {key}), toString(s.booleans[{key}]),
+             mapContains(s.string_lists, {key}), arrayStringConcat(s.string_lists[{key}], ','), s.strings[{key}])"
+            .to_owned(),
+    }
+}
+
+/// As a message's JSON has it, and as it has it inside a tool's result that is itself JSON in ASCII.
+fn spellings(words: &str) -> [String; 2] {
+    let escaped = |text: &str| {
+        let quoted = json!(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let in_ascii = |unit: u16| match u8::try_from(unit).ok().filter(u8::is_ascii) {
+        Some(byte) => char::from(byte).to_string(),
+        None => format!("\\u{unit:04x}"),
+    };
+    [escaped(words), escaped(&escaped(words).encode_utf16().map(in_ascii).collect::<String>())]
+}
