@@ -72,7 +72,7 @@ store:
     urlSecret: {name: "", key: uri}
   # S3 instead of the volume: s3://BUCKET/PREFIX
   objects: ""
-  # More environment entries, such as AWS_REGION and the credentials for S3.
+  # More environment entries, such as the credentials for S3, and single sign-on (docs/search.md).
   env: []
   # For cloud identities: a ServiceAccount of your own, in the release's namespace.
   serviceAccountName: ""

@@ -89,8 +89,10 @@ fn spending(Metrics { rows, omitted, total }: &Metrics, asked: &MetricsQuery) ->
     };
     let sum =
         ["Total".to_owned()].into_iter().chain(vec![String::new(); names.len() - 1]).chain(figures(total)).collect();
+    // Tools have no model, purpose or the like.
+    let rows = rows.iter().filter(|row| row.llm_calls > 0 || row.keys.iter().any(|key| !key.is_empty()));
     let lines: Vec<_> =
-        [names.into_iter().chain(header).collect()].into_iter().chain(rows.iter().map(line)).chain([sum]).collect();
+        [names.into_iter().chain(header).collect()].into_iter().chain(rows.map(line)).chain([sum]).collect();
     let notes = [
         (*omitted, format!("The total takes in {} that --limit left out.\n", counted(*omitted, "row"))),
         (

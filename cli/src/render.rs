@@ -5,6 +5,7 @@ mod tree;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use tracekeep_store::present::spelled_out;
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use self::tree::tree;
@@ -41,17 +42,8 @@ fn aligned(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Spells out control characters, and those that reorder text.
 pub(crate) fn inert(text: &str) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
-        if acts(c) {
-            shown.extend(c.escape_default())
-        } else {
-            shown.push(c)
-        }
-        shown
-    })
+    spelled_out(text, char::is_control)
 }
 
 pub(crate) fn utc_minute(seconds: i64) -> String {

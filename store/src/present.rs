@@ -91,7 +91,7 @@ fn news<'a>(trace: &'a Trace, span: &'a TraceSpan, shown: &mut HashSet<&'a Strin
                 Slot::System => (label, document.as_array()),
                 _ => (label, None),
             };
-            let is_detail = matches!(slot, Slot::Tools | Slot::Parameters | Slot::Attributes);
+            let is_detail = matches!(slot, Slot::Tools | Slot::Parameters | Slot::Attributes | Slot::Events);
             match parts {
                 Some(parts) => said.extend(parts.iter().map(|it| part(label, it))),
                 None => said.push(Said { label, calls: None, value: document, is_detail }),
@@ -190,7 +190,11 @@ pub fn totals(Totals { calls, input_tokens, output_tokens, cost, unpriced_calls,
 
 /// A plus says that unpriced calls come on top.
 pub fn cost(nanos: u64, unpriced_calls: u64) -> String {
-    let amount = if nanos >= 1_000_000_000 { format!("${:.2}", Usd(nanos).dollars()) } else { Usd(nanos).to_string() };
+    let amount = match Usd(nanos).dollars() {
+        dollars @ 1.0.. => format!("${dollars:.2}"),
+        dollars @ 0.01.. => format!("${dollars:.4}"),
+        _ => Usd(nanos).to_string(),
+    };
     match (nanos, unpriced_calls) {
         (_, 0) => amount,
         (0, _) => "unpriced".to_owned(),
@@ -202,6 +206,18 @@ pub fn tally(report: &Report) -> String {
     let [errors, warnings, notes] =
         Severity::ALL.map(|severity| report.findings.iter().filter(|it| it.severity == severity).count() as u64);
     format!("{}, {} and {}", counted(errors, "error"), counted(warnings, "warning"), counted(notes, "note"))
+}
+
+/// Shows as escapes the characters that reorder text, and those that `acts` names.
+pub fn spelled_out(text: &str, acts: fn(char) -> bool) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        if acts(c) || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
 }
 
 pub fn short_id(id: &str) -> &str {

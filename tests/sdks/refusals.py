@@ -1,4 +1,4 @@
-"""Each official SDK makes one call with its retries on. Prints the class and the message of the error that it raises."""
+"""Each official SDK makes one call with its retries on. Prints the class and the message of its error."""
 
 import json
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use axum::Router;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tracekeep_tests::{Process, Upstream, binary, eventually, output, repository};
@@ -16,11 +17,22 @@ fn tracekeep(dir: &Path, args: &[&str]) -> Command {
 }
 
 #[tokio::test]
-async fn the_demo_shows_each_kind_of_turn_and_the_total_on_one_screen() {
+async fn the_demo_shows_each_kind_of_turn_and_ends_with_a_link_to_full_pages() {
     let dir = tempfile::tempdir().unwrap();
-    let shown = output(Command::new(repository().join("examples/demo.sh")).arg(dir.path().join("it's <data> & more")))
-        .await
-        .unwrap();
+    let data = dir.path().join("it's <data> & more");
+    let shown = output(Command::new(repository().join("examples/demo.sh")).arg(&data)).await.unwrap();
+    let web: i32 = fs::read_to_string(data.join("web.pid")).unwrap().trim().parse().unwrap();
+    let link = shown.rsplit(' ').next().unwrap().trim();
+    let browser = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let cookie = browser.get(link).send().await.unwrap().headers()["set-cookie"].to_str().unwrap().to_owned();
+    let mut pages = Vec::new();
+    for page in ["traces", "conversations/chat-1003", "cost", "scores", "compliance"] {
+        let url = format!("{}{page}", link.split_once("enter?").unwrap().0);
+        pages.push(browser.get(url).header("cookie", &cookie).send().await.unwrap().text().await.unwrap());
+    }
+    kill_process(Pid::from_raw(web).unwrap(), Signal::TERM).unwrap();
+    eventually("the pages to end", async || (!data.join("store/access.json").exists()).then_some(())).await;
+    assert!(pages.iter().all(|page| page.contains("class=\"panel") && !page.contains("class=\"nothing")));
     for expected in [
         "kept: high_risk",
         "kept: truncated",
@@ -93,7 +105,7 @@ async fn run_ends_as_its_agent_does() {
         dir.path().join("log"),
     );
     waiting.logged("ready").await;
-    assert_eq!(waiting.signal(rustix::process::Signal::TERM).await.code(), Some(143));
+    assert_eq!(waiting.signal(Signal::TERM).await.code(), Some(143));
     assert!(
         output(&mut tracekeep(dir.path(), &["traces", "--data-dir=elsewhere"]))
             .await
@@ -147,4 +159,11 @@ async fn the_crds_have_not_drifted_from_the_types() {
             "{file} is out of date; run `make crds`"
         );
     }
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_options() {
+    let script = "source <(tracekeep completions bash); COMP_WORDS=(tracekeep compare --all); COMP_CWORD=2
+        _tracekeep tracekeep --all compare; echo $COMPREPLY";
+    assert_eq!(output(Command::new("bash").args(["-c", script])).await.unwrap().trim(), "--all-turns");
 }

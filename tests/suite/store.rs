@@ -5,11 +5,16 @@ mod audit;
 mod backups;
 mod batches;
 mod erasure;
+mod evaluation;
 mod expiry;
 mod ingest;
+mod pages;
 mod raw;
 mod recalls;
+mod replay;
 mod report;
+mod search;
+mod simulation;
 mod warehouse;
 mod week;
 
@@ -17,7 +22,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tracekeep_protocol::credential::{Identity, Issuer};
-use tracekeep_tests::{Sidecar, Store, Upstream};
+use tracekeep_tests::{Sidecar, Store, Upstream, output};
 
 use crate::agent::{CHAT, answer, question};
 
@@ -58,6 +63,20 @@ async fn ask_as(sidecar: &Sidecar, user: &str, text: &str) {
     let conversation = format!("chat-{}", crc32fast::hash(user.as_bytes()));
     let request = sidecar.client().post(CHAT).header("x-user-id", user).header("x-conversation-id", conversation);
     answer(request.json(&question(text))).await;
+}
+
+/// Runs the CLI with words that have no spaces in them, and gives its JSON or its error.
+async fn cli_as(store: &Store, token: &str, words: &str) -> Result<Value, String> {
+    let printed = output(store.cli(&Vec::from_iter(words.split(' '))).args(["--json", "--token", token])).await?;
+    Ok(serde_json::from_str(&printed).unwrap_or_default())
+}
+
+async fn cli(store: &Store, words: &str) -> Value {
+    cli_as(store, &store.root().token, words).await.unwrap_or_else(|error| panic!("{error}{}", store.process.log()))
+}
+
+fn traceparent(trace: u128) -> String {
+    format!("00-{trace:032x}-0000000000000001-01")
 }
 
 async fn texts_with(store: &Store, marker: &str) -> u64 {

@@ -163,7 +163,7 @@ fn report(Results { turns, calls, unsure_calls, actual, proposed }: &Results) ->
         )
     });
     format!(
-        "Over {} with {}. Sizes are estimates, before compression.\n{}{}",
+        "Over {}, and {} that passed a sidecar. Sizes are estimates, before compression.\n{}{}",
         counted(*turns, "turn"),
         counted(*calls, "call"),
         listing("turns", ["", "AS IT WAS", "PROPOSED", "CHANGE"], rows.into_iter().flatten()),

@@ -89,7 +89,7 @@ pub(crate) fn find(place: &str, recorded: &Value, now: &Value, found: &mut Vec<D
         (Value::String(then), _)
             if placeholders(then).any(|(range, _)| range.len() == then.len()) && !now.is_null() =>
         {
-            now.as_str().is_none_or(|now| !now.contains('[') || fits(then, now))
+            now.as_str().is_none_or(|now| (!now.is_empty() && !now.contains('[')) || fits(then, now))
         }
         (Value::String(then), Value::String(now)) => {
             let mut by_structure =
@@ -123,7 +123,10 @@ fn fits(recorded: &str, now: &str) -> bool {
             None if next.is_none() => rest.strip_suffix(after).map(str::len),
             None => rest.find(after),
         };
-        match length.filter(|length| *length <= window).and_then(|length| rest[length..].strip_prefix(after)) {
+        match length
+            .filter(|length| (1..=window).contains(length))
+            .and_then(|length| rest[length..].strip_prefix(after))
+        {
             Some(left) => rest = left,
             None => return false,
         }

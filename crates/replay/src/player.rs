@@ -74,7 +74,11 @@ impl Player {
     }
 
     pub fn report(&self) -> Vec<Played> {
-        let unused = self.calls.iter().zip(&self.is_used).filter(|(_, is_used)| !**is_used);
+        let unused = self
+            .calls
+            .iter()
+            .zip(&self.is_used)
+            .filter(|(call, is_used)| !**is_used && !wire::is_housekeeping(call.name()));
         self.played
             .iter()
             .cloned()

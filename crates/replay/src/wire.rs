@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tracekeep_genai::{Message, Part, RequestHead, Role, Slot, attr, recognise};
 use tracekeep_protocol::report::cell;
 
-pub(crate) use self::mcp::housekeeping;
+pub(crate) use self::mcp::{housekeeping, is_housekeeping};
 use crate::{Answer, Recorded, Request};
 
 pub(crate) const MCP: &str = "mcp";

@@ -35,7 +35,7 @@ const HISTORY: &str = "
     WITH ranked AS (
         SELECT accounts.*, COUNT(*) OVER whole AS parts, COUNT(CASE WHEN exceeded_amount >= amount THEN 1 END) OVER whole AS parts_exceeded,
                ROW_NUMBER() OVER (PARTITION BY cluster, namespace, policy, budget, starts ORDER BY spent DESC, split) AS place
-        FROM accounts WHERE ends > $1 AND starts < $2 AND starts > 0
+        FROM accounts WHERE starts > $2 - $1 * (ends - starts) AND starts < $2 AND starts > 0
         WINDOW whole AS (PARTITION BY cluster, namespace, policy, budget, starts)
     )
     SELECT cluster, namespace, policy, budget, unit, window_kind, starts, ends, split, amount AS current_amount, spent,
@@ -43,9 +43,9 @@ const HISTORY: &str = "
     FROM ranked WHERE place = 1 ORDER BY cluster, namespace, policy, budget, starts";
 
 impl Ledger {
-    /// Of the budgets with a window in time. The period is in Unix seconds.
-    pub(crate) async fn history(&self, since: i64, until: i64) -> Result<Vec<Standing>> {
-        let rows = query(HISTORY).bind(since).bind(until).fetch_all(&self.pool).await?;
+    /// The last so many windows before `until`, in Unix seconds, of the budgets that have windows in time.
+    pub(crate) async fn history(&self, windows: i64, until: i64) -> Result<Vec<Standing>> {
+        let rows = query(HISTORY).bind(windows).bind(until).fetch_all(&self.pool).await?;
         Ok(rows.iter().map(standing).collect::<Result<_, _>>()?)
     }
 

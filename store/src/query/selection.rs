@@ -43,7 +43,7 @@ pub(super) struct Selection<'a> {
     joins: [bool; JOINS.len()],
     of_spans: Vec<String>,
     of_traces: Vec<String>,
-    reads_text: bool,
+    text_joins: Vec<String>,
 }
 
 pub(super) struct Column {
@@ -70,10 +70,10 @@ impl<'a> Warehouse<'a> {
             joins: Default::default(),
             of_spans,
             of_traces,
-            reads_text: false,
+            text_joins: Vec::new(),
         };
         filter.conditions.iter().try_for_each(|condition| selection.add(condition))?;
-        if selection.reads_text {
+        if !selection.text_joins.is_empty() {
             self.caller.needs(Permission::ReadText)?;
             self.backend.log(&self.caller.name, "text_searched", &json!({"scope": self.scope()})).await?;
         }
@@ -99,7 +99,11 @@ impl Selection<'_> {
 
     pub(super) fn spans_from(&self, since: i64) -> String {
         let joins = JOINS.iter().zip(self.joins).filter(|(_, is_used)| *is_used);
-        let joins: String = joins.map(|((_, join), _)| format!(" LEFT JOIN {join}")).collect();
+        let joins: String = joins
+            .map(|((_, join), _)| *join)
+            .chain(self.text_joins.iter().map(String::as_str))
+            .map(|join| format!(" LEFT JOIN {join}"))
+            .collect();
         format!("(SELECT * FROM steps WHERE {{period}}) AS s{joins}").replace("{period}", &self.period_from(since))
     }
 
@@ -119,8 +123,9 @@ impl Selection<'_> {
 
     pub(super) fn query(&self, sql: &str) -> Query {
         let Warehouse { backend, caller } = self.warehouse;
-        let reader =
-            backend.database.reading(if self.reads_text { Reader::Text } else { Reader::Facts }, &caller.scope);
+        let reader = backend
+            .database
+            .reading(if self.text_joins.is_empty() { Reader::Facts } else { Reader::Text }, &caller.scope);
         let parameters = self.parameters.iter().enumerate();
         parameters.fold(reader.query_raw(sql), |query, (at, value)| query.param(&format!("p{at}"), value))
     }
@@ -194,13 +199,15 @@ impl Selection<'_> {
     fn add_text(&mut self, op: Operator, words: &str) -> Result<()> {
         require(op == Operator::Contains && !words.is_empty(), || Error::invalid("search text as text~WORDS"))?;
         let [plain, nested] = spellings(words).map(|spelling| self.parameter(&spelling));
-        let test = format!(
-            "(s.trace_id, s.span_id) GLOBAL IN (SELECT trace_id, span_id FROM spans_with_messages(plain = {plain}, nested = {nested}) WHERE {})",
-            self.period_from(self.since)
-        );
+        // Not a subquery in the condition, which ClickHouse would pass to other shards without the view's arguments.
+        let found = format!("found{}", self.text_joins.len());
+        self.text_joins.push(format!(
+            "(SELECT DISTINCT trace_id, span_id, 1 AS is_found FROM spans_with_messages(plain = {plain}, nested = {nested}) WHERE {{period}})
+             AS {found} ON {found}.trace_id = s.trace_id AND {found}.span_id = s.span_id"
+        ));
+        let test = format!("{found}.is_found = 1");
         self.of_traces.push(format!("max({test})"));
         self.of_spans.push(test);
-        self.reads_text = true;
         Ok(())
     }
 }

@@ -73,7 +73,7 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
         ],
         "SELECT cluster, namespace, workload, destination, type, count() AS calls
          FROM (
-             SELECT cluster, namespace, workload, trace_id, span_id, strings['server.address'] AS destination,
+             SELECT cluster, namespace, workload, trace_id, span_id, if(mapContains(strings, 'server.address'), strings['server.address'], toString(provider)) AS destination,
                     arrayMap(key -> substring(key, 20), arrayFilter(key -> startsWith(key, 'tracekeep.findings.'), mapKeys(integers))) AS scanned
              FROM spans WHERE is_call AND start_time >= period_start AND start_time < period_end
          ) AS s LEFT JOIN (

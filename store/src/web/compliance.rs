@@ -97,8 +97,8 @@ async fn policies(api: &Api, caller: &Caller, since: i64, until: i64) -> Result<
 fn requests(all: &[Reveal], viewer: &Caller, since: i64) -> Markup {
     let recent: Vec<_> = all.iter().rev().filter(|it| it.requested_at + OPEN_SECONDS >= since).collect();
     html! {
-        h2 #requests { "Requests to reveal raw text" }
-        @if recent.is_empty() { p.note { "None." } } @else {
+        h2 #requests { "Requests to reveal raw text" @if recent.is_empty() { span.note { ": none" } } }
+        @if !recent.is_empty() {
             div.panel { table {
                 thead { tr { th { "Asked (UTC)" } th { "By" } th { "Trace" } th { "Reason" } th { "State" } } }
                 tbody { @for it in recent { tr {
@@ -140,7 +140,7 @@ pub(super) async fn rules(State(api): Shared, Viewer(caller): Viewer, Path(hash)
             @if policy.policies().is_empty() { (nothing("No policy", "Such a pod records facts only.")) } @else {
                 div.panel { table.report {
                     thead { tr { th { "Setting" } th { "Value" } th { "From" } } }
-                    tbody { @for it in policy.explain() { tr { td { (it.name) } td { (it.value) } td { (it.from.join(", ")) } } } }
+                    tbody { @for it in policy.explain() { tr { td { (it.name) } td { (it.value) } td { @if it.from.is_empty() { span.note { "default" } } (it.from.join(", ")) } } } }
                 } }
             }
         })

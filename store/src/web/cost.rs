@@ -15,6 +15,7 @@ use super::layout::{Page, figures, grouped, nothing, utc};
 use super::search::{Buckets, Search};
 use super::sign_in::Viewer;
 use crate::api::Shared;
+use crate::backend::now;
 use crate::present::{cost, percent};
 
 const SPLITS: [&str; 12] = [
@@ -34,6 +35,8 @@ const SPLITS: [&str; 12] = [
 const MAX_ROWS: u32 = 100_000;
 const LISTED: usize = 50;
 const MAX_WINDOWS: i64 = 60;
+/// Made up with windows yet to come, since earlier ones may have been forgotten.
+const FEWEST_SLOTS: i64 = 7;
 
 pub(super) async fn page(State(api): Shared, Viewer(caller): Viewer, Query(search): Query<Search>) -> Response {
     let by = if search.by.is_empty() { SPLITS[0] } else { &search.by };
@@ -47,10 +50,12 @@ pub(super) async fn page(State(api): Shared, Viewer(caller): Viewer, Query(searc
         let (buckets, (since, until)) = (search.buckets()?, search.period()?);
         let (filter, bucket_seconds) = (search.filter()?, Some(buckets.seconds as u32));
         let asked = MetricsQuery { filter, by: vec![by.to_owned()], bucket_seconds, limit: Some(MAX_ROWS) };
-        let (metrics, mut windows) =
-            tokio::try_join!(api.seen_by(&caller).metrics(asked), api.ledger.history(since, until))?;
+        let (metrics, mut windows) = tokio::try_join!(
+            api.seen_by(&caller).metrics(asked),
+            api.ledger.history(MAX_WINDOWS, until.min(now() + 1))
+        )?;
         windows.retain(|it| caller.scope.contains(&it.cluster, &it.namespace));
-        Ok(html! { (spending(&metrics, &search, by, buckets)) (budgets(&windows)) })
+        Ok(html! { (spending(&metrics, &search, by, buckets)) (budgets(&windows, since)) })
     };
     Page { top: search.form(&choice), ..Page::of(&caller, "Cost") }.show(body.await)
 }
@@ -136,12 +141,14 @@ fn over_time(rows: &[MetricsRow], sums: &[(&str, MetricsRow)], search: &Search, 
     .bars()
 }
 
-fn budgets(windows: &[Standing]) -> Markup {
+fn budgets(windows: &[Standing], since: i64) -> Markup {
     let name = |it: &Standing| [&it.cluster, &it.namespace, &it.policy, &it.budget].map(String::clone);
+    let each = windows.chunk_by(|a, b| name(a) == name(b));
+    let in_use: Vec<_> = each.filter(|own| own.iter().any(|it| it.interval.ends > since)).collect();
     html! {
         h2 { "Budgets" }
-        @if windows.is_empty() { (nothing("No budget was in use", "One shows here once a sidecar enforces it.")) }
-        div.grid { @for own in windows.chunk_by(|a, b| name(a) == name(b)) { (budget(own)) } }
+        @if in_use.is_empty() { (nothing("No budget was in use", "One shows here once a sidecar enforces it.")) }
+        div.grid { @for own in in_use { (budget(own)) } }
     }
 }
 
@@ -150,9 +157,8 @@ fn budget(windows: &[Standing]) -> Markup {
     let latest = &windows[windows.len() - 1];
     let (unit, length) = (latest.unit, latest.interval.ends - latest.interval.starts);
     let back = |it: &Standing| ((latest.interval.starts - it.interval.starts) as f64 / length as f64).round() as i64;
-    let shown: Vec<_> =
-        windows.iter().filter(|it| (it.unit, it.window) == (unit, latest.window) && back(it) < MAX_WINDOWS).collect();
-    let slots = shown.iter().map(|it| back(it)).max().unwrap_or(0).max(6) + 1;
+    let shown: Vec<_> = windows.iter().filter(|it| (it.unit, it.window) == (unit, latest.window)).collect();
+    let slots = shown.iter().map(|it| back(it)).max().unwrap_or(0) + 1;
     // By the middle of a window, since it may begin the day before in UTC.
     let label = |slot: i64| {
         let start = latest.interval.starts - (slots - 1 - slot) * length;
@@ -171,7 +177,7 @@ fn budget(windows: &[Standing]) -> Markup {
     let chart = Chart {
         title: &latest.budget,
         width: NARROW,
-        labels: (0..slots).map(label).collect(),
+        labels: (0..slots.max(FEWEST_SLOTS)).map(label).collect(),
         series: vec![Series { name: String::new(), points: shown.iter().map(point).collect() }],
         limit: Some(unit.plain(latest.limit)),
         unit: if unit == Unit::Usd { "$" } else { "" },

@@ -34,7 +34,7 @@ impl<'a> Page<'a> {
     pub(super) fn show(self, body: Result<Markup>) -> Response {
         let (status, body) = match body {
             Ok(body) => (StatusCode::OK, body),
-            Err(error) => (error.logged().status(), html! { p.problem role="alert" { (error) } }),
+            Err(error) => (error.logged().status(), html! { p.problem role="alert" { (prose(&error.to_string())) } }),
         };
         let page = html! {
             (DOCTYPE)
@@ -78,7 +78,12 @@ pub(super) fn figures<const N: usize>(figures: [(&str, String); N]) -> Markup {
 }
 
 pub(super) fn nothing(what: &str, hint: &str) -> Markup {
-    html! { div.nothing { strong { (what) } p.note { (hint) } } }
+    html! { div.nothing { strong { (what) } p.note { (prose(hint)) } } }
+}
+
+/// With `code` between backticks.
+fn prose(text: &str) -> Markup {
+    html! { @for (nth, piece) in text.split('`').enumerate() { @if nth % 2 == 0 { (piece) } @else { code { (piece) } } } }
 }
 
 /// How an outcome is coloured.

@@ -43,13 +43,13 @@ pub(super) fn section(Section { name, title, note, rows }: &Section) -> Markup {
         if key == "severity" { Some(cell(value)) } else { value.is_number().then(|| "number".into()) }
     };
     html! {
-        h2 id=(name) { (title) }
+        h2 id=(name) { (title) @if rows.is_empty() { span.note { ": none" } } }
         @if let Some(first) = rows.first() {
             @if !note.is_empty() { p.note { (note) } }
             div.panel { table.report {
                 thead { tr { @for (key, value) in first { th.number[value.is_number()] { (key.replace('_', " ")) } } } }
                 tbody { @for row in rows { tr { @for (key, value) in row { td class=[class(key, value)] { (cell(value)) } } } } }
             } }
-        } @else { p.note { "None." } }
+        }
     }
 }

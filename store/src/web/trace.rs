@@ -19,6 +19,7 @@ use crate::present::{self, Node, Said, cost, duration, lay_out, short_id};
 /// A browser would choke on more.
 const MAX_SPANS: usize = 2000;
 const MAX_INDENT: usize = 12;
+const ONE_LINE_BYTES: usize = 80;
 /// A longer text is folded away.
 const LONG_BYTES: usize = 3000;
 
@@ -89,13 +90,15 @@ fn card(Node { span, said, .. }: &Node<'_>, findings: &Findings) -> Markup {
     let ([tokens, cost], notes) = (present::usage(span), present::notes(span));
     html! {
         section.panel id=(span.span_id) {
-            h2 {
-                bdi { (span.name) }
-                @for (nth, note) in notes.iter().enumerate() { span class={ "badge " (gravity(if nth == 0 { note } else { "" })) } { (note) } }
-                span.note { (tokens) @if !cost.is_empty() { " · " (cost) } }
+            details {
+                summary title="Show its facts" { h2 {
+                    bdi { (span.name) }
+                    @for (nth, note) in notes.iter().enumerate() { span class={ "badge " (gravity(if nth == 0 { note } else { "" })) } { (note) } }
+                    span.note { (tokens) @if !cost.is_empty() { " · " (cost) } }
+                } }
+                (facts(span))
             }
             @for it in said { (message(it, findings)) }
-            (facts(span))
         }
     }
 }
@@ -103,6 +106,7 @@ fn card(Node { span, said, .. }: &Node<'_>, findings: &Findings) -> Markup {
 fn message(Said { label, calls, value, is_detail }: &Said<'_>, findings: &Findings) -> Markup {
     let text = match value {
         Value::String(text) => text.clone(),
+        other if other.to_string().len() <= ONE_LINE_BYTES => other.to_string(),
         other => format!("{other:#}"),
     };
     let (label, is_folded) =
@@ -114,6 +118,7 @@ fn message(Said { label, calls, value, is_detail }: &Said<'_>, findings: &Findin
 }
 
 fn marked(text: &str, was_replaced: impl Fn(&str) -> bool) -> Markup {
+    let text = &present::spelled_out(text, |c| c.is_control() && !c.is_whitespace());
     let marks: Vec<_> = placeholders(text).filter(|(_, name)| was_replaced(name)).map(|(range, _)| range).collect();
     let ends: Vec<_> = [0].into_iter().chain(marks.iter().map(|mark| mark.end)).collect();
     html! {
@@ -124,14 +129,11 @@ fn marked(text: &str, was_replaced: impl Fn(&str) -> bool) -> Markup {
 
 fn facts(span: &TraceSpan) -> Markup {
     html! {
-        details.said {
-            summary { "facts" }
-            dl {
-                dt { "span" } dd { (span.span_id) }
-                @for (name, value) in &span.attributes {
-                    dt { (name) }
-                    dd { @if name == attr::POLICY_HASH { a href={ "/ui/policies/" (cell(value)) } { (cell(value)) } } @else { (cell(value)) } }
-                }
+        dl {
+            dt { "span" } dd { (span.span_id) }
+            @for (name, value) in &span.attributes {
+                dt { (name) }
+                dd { @if name == attr::POLICY_HASH { a href={ "/ui/policies/" (cell(value)) } { (cell(value)) } } @else { (cell(value)) } }
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::agent::{CHAT, answer, keep_all, payment, question, say, turn};
 on_both_setups!(a_week_out_of_order_and_partly_twice_gives_its_known_answers, real_calls_fill_facts_and_dimensions);
 
 /// In six rounds, each with a batch from every namespace. Where there are replicas, both take some.
-async fn deliver(week: &Week, stores: &[Store]) {
+pub(super) async fn deliver(week: &Week, stores: &[Store]) {
     let mut random = fastrand::Rng::with_seed(1);
     let mut pieces: Vec<_> = week.pieces.iter().chain(week.pieces.iter().step_by(3)).collect();
     random.shuffle(&mut pieces);

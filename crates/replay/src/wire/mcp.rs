@@ -19,27 +19,30 @@ pub(super) fn reply(call: &Recorded, request: &Request, status: StatusCode) -> A
     Answer::json(status, &json!({"jsonrpc": "2.0", "id": request.rpc_id, key: value}))
 }
 
-/// A client opens its session and lists the tools before the turn begins, so the bundle has none of that.
+/// A client may do these any number of times.
+pub(crate) fn is_housekeeping(method: &str) -> bool {
+    ["initialize", "tools/list", "ping"].contains(&method) || method.starts_with("notifications/")
+}
+
+/// A client opens its session and lists the tools before the turn begins, so the bundle may have none of that.
 pub(crate) fn housekeeping(request: &Request, calls: &[Recorded]) -> Option<Answer> {
     let head = &request.head;
     if head.method != Method::POST && !head.header("mcp-protocol-version").is_empty() {
         return Some(Answer::of(StatusCode::METHOD_NOT_ALLOWED, "text/plain", ""));
     }
     let asked: Value = serde_json::from_slice(&request.body).ok().filter(|_| request.format.name == MCP)?;
-    if calls.iter().any(|call| call.is_like(request)) {
-        return None;
-    }
-    let result = match asked["method"].as_str()? {
+    let recorded = calls.iter().find(|call| call.is_like(request) && !call.document(Slot::Result).is_null());
+    let result = match asked["method"].as_str().filter(|method| is_housekeeping(method))? {
+        _ if let Some(call) = recorded => call.document(Slot::Result).clone(),
         "initialize" => json!({
             "protocolVersion": asked["params"]["protocolVersion"], "capabilities": {"tools": {}},
             "serverInfo": {"name": "tracekeep-replay", "version": "1"},
         }),
         "tools/list" => json!({"tools": tools(calls)}),
         "ping" => json!({}),
-        method if method.starts_with("notifications/") => {
+        _ => {
             return Some(Answer::of(StatusCode::ACCEPTED, "text/plain", ""));
         }
-        _ => return None,
     };
     Some(Answer::json(StatusCode::OK, &json!({"jsonrpc": "2.0", "id": request.rpc_id, "result": result})))
 }

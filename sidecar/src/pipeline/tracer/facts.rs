@@ -12,14 +12,7 @@ use crate::pipeline::rules::Rules;
 
 pub(super) fn describe_request(call: &mut OpenCall, caller: Caller) {
     let OpenCall { attributes, content, placement, history, rules, .. } = call;
-    let is_input =
-        |slot: Slot| matches!(slot, Slot::System | Slot::Tools | Slot::Input | Slot::Arguments | Slot::Query);
-    hash_and_length(
-        content.iter().filter(|(slot, _)| is_input(*slot)),
-        [attr::INPUT_HASH, attr::INPUT_BYTES],
-        rules,
-        attributes,
-    );
+    describe_input(content, rules, attributes);
     attributes.add_some(attr::LINK, placement.link);
     attributes.add_some(attr::TOOL_CALL_ID, placement.tool_call_id.clone());
     let retried = matches!(placement.relation, Some(Relation::Retries | Relation::FallsBack));
@@ -33,9 +26,16 @@ pub(super) fn describe_request(call: &mut OpenCall, caller: Caller) {
     note_compaction(content, attributes);
 }
 
+pub(super) fn describe_input(content: &[(Slot, Rc<Held>)], rules: &Rules, attributes: &mut Attributes) {
+    let is_input =
+        |slot: Slot| matches!(slot, Slot::System | Slot::Tools | Slot::Input | Slot::Arguments | Slot::Query);
+    let input = content.iter().filter(|(slot, _)| is_input(*slot));
+    hash_and_length(input, [attr::INPUT_HASH, attr::INPUT_BYTES], rules, attributes);
+}
+
 pub(super) fn describe_output(replied: &[(Slot, Rc<Held>)], rules: &Rules, attributes: &mut Attributes) {
     hash_and_length(
-        replied.iter().filter(|(slot, _)| *slot != Slot::Error),
+        replied.iter().filter(|(slot, _)| matches!(slot, Slot::Output | Slot::Result | Slot::Documents)),
         [attr::OUTPUT_HASH, attr::OUTPUT_BYTES],
         rules,
         attributes,

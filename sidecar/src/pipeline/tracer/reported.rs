@@ -15,7 +15,7 @@ use tracekeep_genai::{
 };
 use tracekeep_policy::{Call, Field};
 
-use super::{GIVEN_TRACE_WAIT, Tracer};
+use super::{GIVEN_TRACE_WAIT, Tracer, facts};
 use crate::pipeline::caller::Labels;
 use crate::pipeline::documents::Content;
 use crate::pipeline::links::{Conversation, Place};
@@ -221,6 +221,10 @@ impl<S: Sink> Tracer<S> {
             |slot: Slot| rules.policy.withholds_any() && (repeats || matches!(slot, Slot::Attributes | Slot::Events));
         let documents = reported.content.into_iter().chain(error).filter(|(slot, _)| !may_repeat_withheld(*slot));
         let mut content: Content = documents.map(|(slot, document)| (slot, self.documents.hold(document))).collect();
+        if !repeats {
+            facts::describe_input(&content, rules, &mut attributes);
+            facts::describe_output(&content, rules, &mut attributes);
+        }
         tools::withhold(&mut content, &rules.policy, &self.documents);
         let labels = Labels::new(rules, |field| reported.user.clone().filter(|_| field == Field::User));
 

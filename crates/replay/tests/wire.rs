@@ -1,0 +1,114 @@
+//! What is written back into an API's format reads as what was stored.
+#![cfg(test)]
+
+use fastrand::Rng;
+use http::{HeaderMap, Method};
+use serde_json::{Value, json};
+use tracekeep_genai::RequestHead;
+use tracekeep_replay::{Bundle, BundleError, Player, Request, Unsendable};
+
+const APIS: [(&str, &str, &str); 4] = [
+    ("/v1/chat/completions", "/v1/chat/completions", "stop"),
+    ("/v1/responses", "/v1/responses", "completed"),
+    ("/v1/messages", "/v1/messages", "end_turn"),
+    ("/v1beta/models/m:generateContent", "/v1beta/models/m:streamGenerateContent", "STOP"),
+];
+
+/// Of one call, with a list of documents for each attribute.
+fn bundle(name: &str, operation: &str, mut facts: Value, content: &Value) -> Bundle {
+    let (mut ids, mut messages) = (json!({}), json!({}));
+    for (attribute, documents) in content.as_object().unwrap() {
+        let keys = documents.as_array().unwrap().iter().map(|document| {
+            messages[document.to_string()] = document.clone();
+            document.to_string()
+        });
+        ids[attribute] = keys.collect();
+    }
+    (facts["http.request.method"], facts["http.response.status_code"]) = (json!("POST"), json!(200));
+    let step =
+        json!({"name": name, "operation": operation, "outcome": "ok", "is_call": true, "facts": facts, "content": ids});
+    let bundle = json!({
+        "tracekeep_bundle": 1, "trace_id": "", "agent": "", "agent_version": "", "tier": "redacted", "replaced": {},
+        "calls_of_others": 0, "steps": [step], "messages": messages,
+    });
+    Bundle::read(&bundle.to_string()).unwrap()
+}
+
+fn request(path: &str, body: &Value) -> Request {
+    let url = format!("https://api.openai.com{path}").parse().unwrap();
+    Request::read(RequestHead::new(Method::POST, &url, HeaderMap::new()).unwrap(), body.to_string().into())
+}
+
+fn text(random: &mut Rng) -> String {
+    (0..random.usize(1..20)).map(|_| ["word ", "订单", "\n\n", "\"", "data: ", "\\", "é"][random.usize(..7)]).collect()
+}
+
+fn reply(random: &mut Rng) -> Value {
+    let calls = (0..random.usize(..3))
+        .map(|id| json!({"type": "tool_call", "id": format!("c{id}"), "name": "find", "arguments": {"n": id}}));
+    let reasoning = random.bool().then(|| json!({"type": "reasoning", "content": text(random)}));
+    let parts = reasoning.into_iter().chain([json!({"type": "text", "content": text(random)})]).chain(calls);
+    json!({"role": "assistant", "parts": Vec::from_iter(parts)})
+}
+
+#[test]
+fn any_call_is_sent_and_answered_as_it_was_stored() {
+    let mut random = Rng::with_seed(2);
+    for round in 0..400 {
+        let ((whole, streaming, finish), is_stream) = (APIS[round % 4], random.bool());
+        let facts = json!({
+            "url.scheme": "https", "server.address": "api.openai.com", "server.port": 443, "url.path": if is_stream { streaming } else { whole },
+            "gen_ai.request.model": "m", "gen_ai.response.id": "r", "gen_ai.response.model": "m", "gen_ai.response.finish_reasons": [finish],
+        });
+        let call = json!({"type": "tool_call", "id": "c", "name": "find", "arguments": {"for": text(&mut random)}});
+        let history = json!([
+            {"role": "user", "parts": [{"type": "text", "content": text(&mut random)}]},
+            {"role": "assistant", "parts": [call]},
+            {"role": if round % 4 < 2 { "tool" } else { "user" }, "parts": [{"type": "tool_call_response", "id": "c", "response": text(&mut random)}]},
+        ]);
+        let content = json!({
+            "gen_ai.input.messages": history, "gen_ai.output.messages": [reply(&mut random)],
+            "tracekeep.request.parameters": [{"model": "m", "stream": is_stream, "temperature": 0.5}],
+        });
+        let bundle = bundle("chat m", "chat", facts, &content);
+        let (call, mut player) = (bundle.calls().remove(0), Player::new(&bundle));
+        let sent = call.request().unwrap();
+        let answer = player.answer(&sent);
+        assert!(player.report()[0].is_same, "{:?}", player.report());
+        assert_eq!(
+            (call.reply_differences(&sent, &answer), answer.content_type.contains("stream")),
+            (Vec::new(), is_stream)
+        );
+    }
+}
+
+#[test]
+fn each_kind_of_search_gets_its_hits_back() {
+    let hits = json!([{"id": "7", "score": 0.5, "content": {"text": "a"}}, {"id": "b", "score": 0.25, "content": {"text": "b"}}]);
+    for path in [
+        "/collections/faq/points/search",
+        "/collections/faq/points/query",
+        "/query",
+        "/records/namespaces/a/search",
+        "/faq/_search",
+    ] {
+        let asked = request(path, &json!({"topK": 2}));
+        let bundle = bundle(&asked.name(), "retrieval", json!({}), &json!({"gen_ai.retrieval.documents": [hits]}));
+        let answer = Player::new(&bundle).answer(&asked);
+        assert_eq!(bundle.calls()[0].reply_differences(&asked, &answer), [], "{path}");
+    }
+}
+
+#[test]
+fn a_call_that_lets_the_provider_act_is_never_sent_again() {
+    for body in [json!({"tools": [{"type": "mcp", "server_url": "https://pay.test"}]}), json!({"mcp_servers": []})] {
+        assert_eq!(request("/v1/responses", &body).resend(None).err(), Some(Unsendable::ProviderRunsTools));
+    }
+    let other = request("/v1beta/models/m1:generateContent?alt=sse", &json!({})).resend(Some("m2")).unwrap();
+    assert_eq!(other.url, "https://api.openai.com:443/v1beta/models/m2:generateContent?alt=sse");
+}
+
+#[test]
+fn a_bundle_of_a_newer_format_is_refused_as_such() {
+    assert!(matches!(Bundle::read(r#"{"tracekeep_bundle": 2, "steps": 7}"#), Err(BundleError::Newer(2))));
+}

@@ -1,0 +1,74 @@
+//! Scores and comments, by every way in.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output, repository};
+
+use super::{cli, cli_as, traceparent};
+use crate::agent::{CHAT, answer, question};
+
+on_both_setups!(scores_join_their_turn_and_comments_are_its_text);
+
+const POLICY: &str = "---
+{apiVersion: tracekeep.dev/v1alpha1, kind: TracePolicy, metadata: {name: test}, spec: {sampling: {percent: 0}, redaction: {schemas: [shop]}}}";
+
+async fn scores_join_their_turn_and_comments_are_its_text(setup: Setup) {
+    let (upstream, store, dir) = (Upstream::standin(), Store::start_on(setup, &[]).await, tempfile::tempdir().unwrap());
+    let schema = fs::read_to_string(repository().join("examples/schema.yaml")).unwrap();
+    fs::write(dir.path().join("policy.yaml"), schema + POLICY).unwrap();
+    let destination = format!("--store={}", store.credential("shop").await.0.display());
+    let mut sidecar = Sidecar::launch(dir, &Value::Null, &[&destination, "--otlp-listen=127.0.0.1:0"]).await;
+    let trace = format!("{:032x}", 1);
+    // This one overtakes its turn, and knows nothing of the turn's schema.
+    let early = [
+        "feedback",
+        &trace,
+        "--name=helpfulness",
+        "--score=0.9",
+        "--judge-version=v1",
+        "--comment=Bluebird and the quokka",
+    ];
+    output(&mut store.cli(&early)).await.unwrap();
+    let request = sidecar.client().post(CHAT.replace("https://api.openai.com", &format!("http://{}", upstream.plain)));
+    let reply =
+        answer(request.header("traceparent", traceparent(1)).header("x-user-id", "kim").json(&question("hi"))).await;
+    let mut evaluator = Command::new("python");
+    evaluator.arg(repository().join("tests/sdks/evaluator.py")).arg(sidecar.process.logged("otlp").await);
+    output(evaluator.arg(reply["id"].as_str().unwrap()).env("no_proxy", "*")).await.unwrap();
+
+    let read = async |token: &str| cli_as(&store, token, &format!("trace {trace}")).await.ok();
+    let root = store.root().token;
+    let kept = eventually("the low score", async || read(&root).await.filter(|it| it["text"] == "shown")).await;
+    let (span, feedback) = (kept["spans"][0]["span_id"].as_str().unwrap(), &kept["feedback"]);
+    assert_eq!(
+        (&kept["summary"]["keep_reason"], &feedback[0]["comment"]),
+        (&json!("low_score"), &json!("[PROJECT] and the quokka"))
+    );
+    assert_eq!([&feedback[1]["span_id"], &feedback[1]["dataset_version"]], [span, "d7"]);
+    assert!(
+        feedback[1]["comment"].as_str().is_some_and(|it| it.contains("[EMAIL:k1-") && it.contains("order [ORDER]"))
+    );
+    let withheld = read(&store.token("ana --role=analyst").await).await.unwrap();
+    assert!(withheld["feedback"][1]["score"] == 0.25 && !withheld.to_string().contains("quokka"));
+
+    cli(
+        &store,
+        &format!("feedback {trace} --span={span} --name=helpfulness --score=0.5 --judge-version=v2 --code-version=abc"),
+    )
+    .await;
+    let scores = cli(&store, "scores").await;
+    let series = scores.as_array().unwrap().iter().map(|it| json!([it["judge_version"], it["count"], it["mean"]]));
+    assert_eq!(Value::from_iter(series), json!([["v1", 1, 0.9], ["v2", 1, 0.5]]));
+    for (term, traces) in [("score.helpfulness@v1<0.6", 0), ("score.helpfulness@v2<0.6", 1), ("score.other<9", 0)] {
+        assert_eq!(cli(&store, &format!("traces {term}")).await["totals"]["traces"], traces, "{term}");
+    }
+
+    cli(&store, "erase --user=kim").await;
+    cli(&store, &format!("feedback {trace} --thumbs=down --comment=quokka")).await;
+    let erased = read(&root).await.unwrap();
+    assert!(erased["text"] == "erased" && erased["feedback"].as_array().unwrap().len() == 4);
+    assert_eq!(store.home.places_with("quokka").await, [""; 0]);
+    assert_eq!(store.row("SELECT count() FROM feedback_messages").await, json!([0]));
+}
