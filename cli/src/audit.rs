@@ -31,9 +31,9 @@ pub(crate) struct Args {
     /// Judge these manifests, or folders of them, with no store and no cluster
     #[arg(value_name = "PATH", conflicts_with_all = ["since", "until", "cluster"])]
     manifests: Vec<PathBuf>,
-    /// The period's start: a date or time in UTC, or how long ago
-    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = start)]
-    since: i64,
+    /// The period's start: a date or time in UTC, or how long ago [default: 30d before its end]
+    #[arg(long, value_name = "WHEN", value_parser = start)]
+    since: Option<i64>,
     /// Its end; a date is included whole [default: now]
     #[arg(long, value_name = "WHEN", value_parser = end)]
     until: Option<i64>,
@@ -82,7 +82,9 @@ pub(crate) async fn run(args: Args, source: &Source, output: Output) -> Result<E
                 .map(|()| ExitCode::SUCCESS);
         }
         None if manifests.is_empty() => {
-            let asked = ReportRequest { since, until: until.unwrap_or(i64::MAX), scope };
+            let until = until.unwrap_or(i64::MAX);
+            let since = since.unwrap_or(until.min(jiff::Timestamp::now().as_second()) - 30 * 86_400);
+            let asked = ReportRequest { since, until, scope };
             source.with(async |store| from_store(store, &asked).await).await?
         }
         None => {

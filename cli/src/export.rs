@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write, stdout};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempPath};
 use tracekeep_genai::{Operation, Slot, attr};
 use tracekeep_protocol::govern::{REVEALS_PATH, Reveal, Revealed};
 use tracekeep_protocol::query::{Condition, Operator, TextState, Trace, TraceSearch, TraceSpan};
 use tracekeep_replay::{Bundle, Tier};
+use tracekeep_service::files::FileError;
 use tracekeep_store::present::{counted, verdict};
 
 use crate::client::Store;
@@ -39,22 +40,46 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { set, filter, raw, output }: Args, store: &Store, _: Output) -> Result<()> {
-    let open = || -> Result<Box<dyn Write>> {
-        let Some(path) = &output else { return Ok(Box::new(stdout())) };
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        Ok(Box::new(BufWriter::new(file.with_context(|| format!("cannot write {}", path.display()))?)))
-    };
+    let mut out = Destination::open(output)?;
     if set {
-        return evaluation_set(filter, store, open).await;
+        evaluation_set(filter, store, &mut out.writer).await?;
+        return out.finish();
     }
     let [id] = &filter.terms[..] else { bail!("give one trace's id, or --set to export all that match a filter") };
     let trace = store.trace(&hexadecimal(id).map_err(anyhow::Error::msg)?).await?;
     ensure!(raw || trace.text == TextState::Shown, "there is no text to export. {}", inert(&verdict(&trace)));
     let bundle = Bundle::new(&trace, if raw { revealed(&trace.summary.trace_id, store).await? } else { Vec::new() });
-    let mut out = open()?;
-    writeln!(out, "{}", serde_json::to_string_pretty(&bundle)?)?;
+    writeln!(out.writer, "{}", serde_json::to_string_pretty(&bundle)?)?;
     eprintln!("{}", describe(&bundle));
-    Ok(out.flush()?)
+    out.finish()
+}
+
+/// A file is replaced only by a whole export, and is then its owner's alone.
+struct Destination {
+    writer: BufWriter<Box<dyn Write>>,
+    draft: Option<(TempPath, PathBuf)>,
+}
+
+impl Destination {
+    fn open(path: Option<PathBuf>) -> Result<Self> {
+        let (writer, draft): (Box<dyn Write>, _) = match path {
+            None => (Box::new(stdout()), None),
+            Some(device) if device.exists() && !device.is_file() => {
+                (Box::new(File::create(&device).map_err(FileError::on("write", &device))?), None)
+            }
+            Some(path) => {
+                let draft = NamedTempFile::new_in(path.parent().unwrap_or(&path));
+                let (file, draft) = draft.map_err(FileError::on("write", &path))?.into_parts();
+                (Box::new(file), Some((draft, path)))
+            }
+        };
+        Ok(Self { writer: BufWriter::new(writer), draft })
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.writer.flush()?;
+        Ok(self.draft.map_or(Ok(()), |(draft, path)| draft.persist(path))?)
+    }
 }
 
 pub(crate) fn describe(bundle: &Bundle) -> String {
@@ -84,11 +109,11 @@ async fn revealed(trace_id: &str, store: &Store) -> Result<Vec<Revealed>> {
     Err(refusal)
 }
 
-async fn evaluation_set(filter: FilterArgs, store: &Store, open: impl Fn() -> Result<Box<dyn Write>>) -> Result<()> {
+async fn evaluation_set(filter: FilterArgs, store: &Store, out: &mut impl Write) -> Result<()> {
     let mut search = TraceSearch { filter: filter.into(), limit: Some(PAGE), ..TraceSearch::default() };
     search.filter.conditions.push(Condition::new("kept", Operator::Is, true));
     let mut page = store.ask(&search).await?;
-    let (mut out, mut written, mut passed_over) = (open()?, 0, 0);
+    let (mut written, mut passed_over) = (0, 0);
     loop {
         let mut traces = stream::iter(page.traces).map(async |it| store.trace(&it.trace_id).await).buffered(AT_ONCE);
         while let Some(trace) = traces.next().await.transpose()? {
@@ -103,7 +128,7 @@ async fn evaluation_set(filter: FilterArgs, store: &Store, open: impl Fn() -> Re
     let passed_over =
         Some(passed_over).filter(|it| *it > 0).map(|it| format!(" {it} more had no text of a model call."));
     eprintln!("Exported {} whose text is kept.{}", counted(written, "turn"), passed_over.unwrap_or_default());
-    Ok(out.flush()?)
+    Ok(())
 }
 
 /// What the turn's first model call was given, what its last one answered, and how that was judged.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ArgGroup;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use tracekeep_protocol::feedback::{self, Feedback, Thumbs};
 
 use crate::client::Store;
@@ -69,5 +69,9 @@ pub(crate) async fn run(args: Args, store: &Store, _: Output) -> Result<()> {
         dataset_version: args.dataset_version,
         judge_version: args.judge_version,
     };
-    store.send(Method::POST, feedback::PATH, |request| request.json(&given)).await.map(drop)
+    if store.send(Method::POST, feedback::PATH, |request| request.json(&given)).await?.status() == StatusCode::ACCEPTED
+    {
+        eprintln!("note: the store has no such turn yet; the feedback waits a week for it, and a comment an hour");
+    }
+    Ok(())
 }

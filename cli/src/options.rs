@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tracekeep_protocol::access::{Scope, is_name};
 use tracekeep_protocol::govern::Subject;
-use tracekeep_protocol::query::{Condition, Filter, Operator, moment};
+use tracekeep_protocol::query::{Condition, Filter, Operator, USUAL_PERIOD, moment};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
@@ -28,9 +28,9 @@ pub(crate) struct ScopeArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct PeriodArgs {
-    /// The period's start: a date or time in UTC, or how long ago
-    #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = start)]
-    pub(crate) since: i64,
+    /// The period's start: a date or time in UTC, or how long ago [default: 7d before its end]
+    #[arg(long, value_name = "WHEN", value_parser = start)]
+    since: Option<i64>,
     /// Its end; a date is included whole [default: now]
     #[arg(long, value_name = "WHEN", value_parser = end)]
     until: Option<i64>,
@@ -73,6 +73,10 @@ impl From<ScopeArgs> for Scope {
 }
 
 impl PeriodArgs {
+    pub(crate) fn start(&self) -> i64 {
+        self.since.unwrap_or(self.end() - USUAL_PERIOD).max(0)
+    }
+
     pub(crate) fn end(&self) -> i64 {
         self.until.unwrap_or(i64::MAX).min(Timestamp::now().as_second() + 1)
     }
@@ -82,7 +86,7 @@ impl From<FilterArgs> for Filter {
     fn from(FilterArgs { terms, period, namespace }: FilterArgs) -> Self {
         let namespace = namespace.map(|name| Condition::new("namespace", Operator::Is, name));
         let conditions = terms.iter().filter_map(|term| term.parse().ok()).chain(namespace).collect();
-        Self { since: Some(period.since), until: period.until, conditions }
+        Self { since: period.since, until: period.until, conditions }
     }
 }
 

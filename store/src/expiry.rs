@@ -59,7 +59,7 @@ impl Backend {
                 self.delete_rows(table, &expired, |query| query).await?;
             }
         }
-        sqlx::query("DELETE FROM unplaced_feedback WHERE expires_at < $1").bind(cutoff).execute(&self.state).await?;
+        self.expire_waiting_feedback(cutoff).await?;
         self.end_old_sessions().await?;
         self.destroy_unused_keys().await
     }

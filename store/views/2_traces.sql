@@ -2,7 +2,7 @@
 -- `all_NAME` is `live_NAME` over every shard.
 
 CREATE OR REPLACE VIEW spans {scoped} AS
-SELECT * EXCEPT run, toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd FROM all_spans;
+SELECT *, toDecimal128(cost_nanos, 9) / 1000000000 AS cost_usd FROM all_spans;
 
 CREATE OR REPLACE VIEW kept_spans {scoped} AS
 SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason, notEmpty(content) AS has_text, findings, expires_at FROM all_kept_spans;
@@ -10,13 +10,16 @@ SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason,
 -- A message's id is a plain hash, against which a guess could be checked, so ids count as text.
 CREATE OR REPLACE VIEW span_messages {scoped} AS SELECT cluster, namespace, trace_id, span_id, start_time, keep_reason, findings, content FROM all_kept_spans;
 
--- The spans whose text has one of two spellings in it, and not merely in the JSON around it.
+-- The spans whose text has one of two spellings in it, and not merely in the JSON around it or in an escape.
 CREATE OR REPLACE VIEW spans_with_messages {scoped} AS
 SELECT trace_id, span_id, start_time FROM all_kept_spans ARRAY JOIN flatten(mapValues(content)) AS message
 WHERE (cluster, namespace, message) GLOBAL IN (
     SELECT cluster, namespace, id FROM all_messages
-    WHERE multiSearchAnyCaseInsensitiveUTF8(body, [{plain:String}, {nested:String}]) AND multiSearchAnyCaseInsensitiveUTF8(
-        replaceRegexpAll(body, '"(role|type)":"[a-z_]+"|"(parts|content|id|name|arguments|response)":', ''), [{plain:String}, {nested:String}])
+    WHERE multiSearchAnyCaseInsensitiveUTF8(body, [{plain:String}, {nested:String}]) AND arrayExists(
+        words -> positionCaseInsensitiveUTF8(
+            replaceRegexpAll(replaceRegexpAll(body, '"(role|type)":"[a-z_]+"|"(parts|content|id|name|arguments|response|mime_type|size|hash)":', ''), '(\\\\\\\\)|\\\\[nrt]', '\\1\n'),
+            replaceRegexpAll(words, '(\\\\\\\\)|\\\\[nrt]', '\\1\n')) > 0,
+        [{plain:String}, {nested:String}])
 );
 
 CREATE OR REPLACE VIEW annotations {scoped} AS SELECT * FROM all_feedback;

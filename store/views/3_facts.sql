@@ -102,19 +102,20 @@ FROM trace_totals AS t JOIN (SELECT * FROM all_feedback) AS f ON f.trace_id = t.
 CREATE OR REPLACE VIEW trace_feedback {scoped} AS
 SELECT
     turn_id,
-    countIf(kind = 'thumbs' AND latest.1 = 1) AS thumbs_up,
-    countIf(kind = 'thumbs' AND latest.1 = 0) AS thumbs_down,
-    toBool(max(kind = 'hand_over')) AS handed_over,
-    CAST(groupArrayIf((toString(name), assumeNotNull(latest.1)), kind = 'score'), 'Map(String, Float64)') AS scores,
+    countIf(thumb = 1) AS thumbs_up,
+    countIf(thumb = 0) AS thumbs_down,
+    toBool(max(is_hand_over)) AS handed_over,
+    CAST(groupArrayIf((toString(name), assumeNotNull(latest_score)), latest_score IS NOT NULL), 'Map(String, Float64)') AS scores,
     CAST(arrayMap(it -> (it.1, it.3), groupArrayArray(by_judge)), 'Map(String, Float64)') AS judged,
-    CAST(groupArrayIf((toString(name), latest.2), latest.2 != ''), 'Map(String, String)') AS labels,
+    CAST(groupArrayIf((toString(name), latest_label), latest_label != ''), 'Map(String, String)') AS labels,
     multiIf(
         lower(labels['success']) IN ('true', 'yes', '1'), true,
         lower(labels['success']) IN ('false', 'no', '0'), false,
         mapContains(scores, 'success'), toBool(scores['success'] >= 0.5), NULL) AS success
 FROM (
     SELECT
-        trace_id AS turn_id, name, argMax(f.kind, given_at) AS kind, argMax((score, label), given_at) AS latest,
+        trace_id AS turn_id, name, argMaxIf(score, given_at, kind = 'thumbs') AS thumb, max(kind = 'hand_over') AS is_hand_over,
+        argMaxIf(score, given_at, kind = 'score') AS latest_score, argMaxIf(label, given_at, label != '') AS latest_label,
         arrayReverseSort(groupArrayIf((concat(toString(name), '@', toString(judge_version)), given_at, assumeNotNull(score)), f.kind = 'score')) AS given,
         arrayFilter((it, nth) -> nth = 1, given, arrayEnumerateUniq(given.1)) AS by_judge
     FROM all_feedback AS f GROUP BY trace_id, name

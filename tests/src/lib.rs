@@ -17,6 +17,7 @@ use std::time::Duration;
 pub use backends::{Servers, Setup};
 pub use postgres::{Postgres, free_port};
 pub use process::{Process, binary, files_under, output, repository};
+pub use shards::Shard;
 pub use sidecar::{Finished, Sidecar, policy_file};
 pub use spans::{Span, parse_spans};
 pub use store::{Home, Store, first_row};

@@ -22,7 +22,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub(crate) async fn start_cluster(shards: usize) -> Vec<Self> {
+    pub async fn start_cluster(shards: usize) -> Vec<Self> {
         let ports: Vec<_> = (0..shards).map(|_| free_port()).collect();
         join_all(ports.iter().map(|own| Self::start(*own, &ports))).await
     }
@@ -47,16 +47,12 @@ impl Shard {
     }
 
     /// As the store's own user.
-    pub async fn execute(&self, sql: &'static str) {
+    pub async fn execute(&self, sql: &str) -> String {
         let request = reqwest::Client::builder().no_proxy().build().unwrap().post(&self.url);
-        request
-            .basic_auth("tracekeep_store", Some(PASSWORD))
-            .body(sql)
-            .send()
-            .await
-            .unwrap()
-            .error_for_status()
-            .unwrap();
+        let response = request.basic_auth("tracekeep_store", Some(PASSWORD)).body(sql.to_owned()).send().await.unwrap();
+        let (status, text) = (response.status(), response.text().await.unwrap());
+        assert!(status.is_success(), "{text}");
+        text
     }
 
     pub fn data_dir(&self) -> PathBuf {

@@ -54,7 +54,7 @@ struct Verdict {
 pub(crate) async fn run(Args { file, period, scope }: Args, store: &Store, output: Output) -> Result<()> {
     let manifests = read_policy_file(&file)?;
     ensure!(manifests.iter().any(|it| matches!(it, Manifest::Policy(_))), "{} has no policy", file.display());
-    let (since, until, scope) = (period.since.max(0), period.end(), scope.into());
+    let (since, until, scope) = (period.start(), period.end(), scope.into());
     let minutes = format!(
         "SELECT toUnixTimestamp(toStartOfMinute(start_time)) AS start, count() AS spans, groupUniqArray(toString(policy_hash)) AS hashes
          FROM spans WHERE {} GROUP BY start ORDER BY start",
@@ -112,8 +112,13 @@ fn slice_ends(minutes: &[Minute]) -> impl Iterator<Item = i64> {
 }
 
 async fn feed(simulation: &mut Simulation, slice: &str, store: &Store) -> Result<()> {
+    // Feedback finds no text once the sidecars have ended. Within their last second, what happened decides.
     let verdicts = format!(
-        "SELECT trace_id, toUnixTimestamp64Micro(given_at) AS at, kind, name, score FROM annotations WHERE {slice}"
+        "SELECT trace_id, toUnixTimestamp64Micro(given_at) AS at, kind, name, score FROM annotations JOIN (
+             SELECT trace_id, min(closed) AS has_ended, max(last_seen) AS ended
+             FROM (SELECT DISTINCT trace_id, run FROM spans WHERE {slice}) AS s LEFT JOIN sidecar_runs AS r USING run GROUP BY trace_id
+         ) AS held USING trace_id
+         WHERE {slice} AND (NOT has_ended OR given_at < ended + (trace_id GLOBAL IN (SELECT trace_id FROM captures WHERE {slice})))"
     );
     let facts = format!(
         "SELECT {} FROM (SELECT * FROM spans WHERE {slice}) AS s LEFT JOIN (SELECT trace_id, span_id, keep_reason FROM captures WHERE {slice}) AS c

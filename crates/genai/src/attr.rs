@@ -63,6 +63,7 @@ pub const TOOL_CALL_ID: &str = "gen_ai.tool.call.id";
 
 pub const HTTP_METHOD: &str = "http.request.method";
 pub const HTTP_STATUS: &str = "http.response.status_code";
+pub const RESPONSE_TYPE: &str = "http.response.header.content-type";
 pub const REQUEST_BYTES: &str = "http.request.body.size";
 pub const URL_SCHEME: &str = "url.scheme";
 pub const URL_PATH: &str = "url.path";

@@ -9,7 +9,7 @@ use tracekeep_genai::{Message, Operation, Outcome, RequestHead, Slot, UsageChunk
 use tracekeep_protocol::seal::Exchange;
 
 use crate::bundle::Step;
-use crate::difference::{self, Difference};
+use crate::difference::{Difference, Leeway};
 use crate::request::{Documents, as_stored};
 use crate::{Bundle, Request, Tier, wire};
 
@@ -33,7 +33,7 @@ pub struct Recorded {
     pub(crate) documents: Documents,
     /// From the raw tier.
     pub(crate) sent: Option<Request>,
-    is_masked: bool,
+    leeway: Leeway,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,7 +87,9 @@ impl Recorded {
         let sent = step.exchange.as_ref().and_then(request_of);
         let is_masked =
             bundle.tier == Tier::Redacted || step.content.values().flatten().any(|id| !id.starts_with("raw-"));
-        let mut recorded = Self { step: step.clone(), documents: Documents::new(), sent, is_masked };
+        let replaced = bundle.replaced.keys().filter(|_| is_masked).map(|name| name.to_lowercase()).collect();
+        let leeway = Leeway { replaced, is_rebuilt: is_masked };
+        let mut recorded = Self { step: step.clone(), documents: Documents::new(), sent, leeway };
         if let Some((sent, exchange)) = recorded.sent.as_ref().zip(step.exchange.as_ref()) {
             let reply = recorded.status().map(|it| sent.read_reply(it, &exchange.content_type, &response_of(exchange)));
             recorded.documents = as_stored(&[sent.documents.clone(), reply.unwrap_or_default()].concat(), false);
@@ -140,13 +142,14 @@ impl Recorded {
     }
 
     pub(crate) fn differences(&self, request: &Request) -> Vec<Difference> {
-        let (now, mut found) = (as_stored(&request.documents, self.is_masked), Vec::new());
-        difference::find("the model", self.fact(attr::REQUEST_MODEL), &request.asked.model.clone().into(), &mut found);
+        let (now, mut found) = (as_stored(&request.documents, self.leeway.is_rebuilt), Vec::new());
+        self.leeway.find("the model", self.fact(attr::REQUEST_MODEL), &request.asked.model.clone().into(), &mut found);
         // A search's parameters have the vector, which the redacted tier could not give back.
-        let is_unknown = |slot| slot == Slot::Parameters && self.is_masked && self.operation() == Operation::Retrieval;
+        let is_unknown =
+            |slot| slot == Slot::Parameters && self.leeway.is_rebuilt && self.operation() == Operation::Retrieval;
         for (slot, name) in OF_REQUEST.into_iter().filter(|(slot, _)| !is_unknown(*slot) && !self.documents.is_empty())
         {
-            difference::in_slot(slot, name, &self.documents, &now, &mut found);
+            self.leeway.in_slot(slot, name, [&self.documents, &now], &mut found);
         }
         found
     }
@@ -154,12 +157,12 @@ impl Recorded {
     /// Between the recorded reply and one that a live model has given to `request`.
     pub fn reply_differences(&self, request: &Request, live: &Answer) -> Vec<Difference> {
         let read = request.read_reply(live.status.unwrap_or(StatusCode::BAD_GATEWAY), &live.content_type, &live.body);
-        let (now, mut found) = (as_stored(&read, self.is_masked), Vec::new());
+        let (now, mut found) = (as_stored(&read, self.leeway.is_rebuilt), Vec::new());
         let statuses = [self.status(), live.status].map(|status| Value::from(status.map(|it| it.as_u16())));
-        difference::find("the status", &statuses[0], &statuses[1], &mut found);
+        self.leeway.find("the status", &statuses[0], &statuses[1], &mut found);
         OF_REPLY
             .into_iter()
-            .for_each(|(slot, name)| difference::in_slot(slot, name, &self.documents, &now, &mut found));
+            .for_each(|(slot, name)| self.leeway.in_slot(slot, name, [&self.documents, &now], &mut found));
         found
     }
 
@@ -176,6 +179,7 @@ impl Recorded {
         let answer = match self.step.exchange.as_ref().filter(|_| self.sent.as_ref().is_some_and(is_same)) {
             Some(exchange) => Answer::of(status, &exchange.content_type, as_the_agent_got_it(exchange, request)),
             None if self.documents.is_empty() => return Err("its policy keeps no text of this call"),
+            None if self.document(Slot::Result)["type"] == "blob" => return Err("only the raw tier keeps a file"),
             None => wire::reply(self, request, status)
                 .ok_or("a reply in this API's format can come only from the raw tier")?,
         };

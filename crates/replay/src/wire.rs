@@ -10,7 +10,7 @@ mod search;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tracekeep_genai::{Message, Part, RequestHead, Role, Slot, attr, recognise};
+use tracekeep_genai::{Message, Outcome, Part, RequestHead, Role, Slot, attr, recognise};
 use tracekeep_protocol::report::cell;
 
 pub(crate) use self::mcp::{housekeeping, is_housekeeping};
@@ -37,6 +37,8 @@ struct Reply<'a> {
     model: &'a Value,
     /// Each with its finish reason.
     choices: Vec<(Message, &'a Value)>,
+    /// Whether the model declined in so many words, rather than being filtered.
+    is_refusal: bool,
     input_tokens: u64,
     output_tokens: u64,
     request: &'a Request,
@@ -67,10 +69,13 @@ pub(crate) fn error(status: StatusCode, code: &str, message: &str) -> Answer {
 /// `None` for a format that cannot be written.
 pub(crate) fn reply(call: &Recorded, request: &Request, status: StatusCode) -> Option<Answer> {
     let failure = || error(status, &cell(call.fact(attr::ERROR_TYPE)), &cell(call.document(Slot::Error)));
+    let media_type = call.fact(attr::RESPONSE_TYPE)[0].as_str().unwrap_or("text/plain");
     Some(match (request.format.name, call.document(Slot::Result)) {
         (MCP, _) => mcp::reply(call, request, status),
         ("http", Value::Null) if !call.has_failed() => Answer::of(status, "text/plain", ""),
-        ("http", Value::String(text)) => Answer::of(status, "text/plain; charset=utf-8", text.clone()),
+        ("http", Value::String(text)) if !media_type.contains("json") => {
+            Answer::of(status, &format!("{media_type}; charset=utf-8"), text.clone())
+        }
         ("http", result) if !result.is_null() => Answer::json(status, result),
         _ if !status.is_success() => failure(),
         ("retrieval", _) => Answer::json(status, &search::hits(call.document(Slot::Documents), &request.head)?),
@@ -83,6 +88,8 @@ pub(crate) fn reply(call: &Recorded, request: &Request, status: StatusCode) -> O
                 id: call.fact(attr::RESPONSE_ID),
                 model: call.fact(attr::RESPONSE_MODEL),
                 choices: call.messages(Slot::Output).into_iter().zip(reasons).collect(),
+                is_refusal: call.step.outcome == Outcome::Refused.name()
+                    && call.fact(attr::FINISH_REASONS)[0] != "content_filter",
                 input_tokens: count(attr::INPUT_TOKENS),
                 output_tokens: count(attr::OUTPUT_TOKENS),
                 request,

@@ -112,3 +112,30 @@ fn a_call_that_lets_the_provider_act_is_never_sent_again() {
 fn a_bundle_of_a_newer_format_is_refused_as_such() {
     assert!(matches!(Bundle::read(r#"{"tracekeep_bundle": 2, "steps": 7}"#), Err(BundleError::Newer(2))));
 }
+
+#[test]
+fn a_tools_reply_keeps_its_type_and_a_file_is_not_made_up() {
+    let url = "https://pay.test/refund".parse().unwrap();
+    let asked = Request::read(RequestHead::new(Method::POST, &url, HeaderMap::new()).unwrap(), Vec::new());
+    let answer = |media_type: &str, result: Value| {
+        let facts = json!({"http.response.header.content-type": [media_type]});
+        let bundle = bundle(&asked.name(), "execute_tool", facts, &json!({"gen_ai.tool.call.result": [result]}));
+        String::from_utf8(Player::new(&bundle).answer(&asked).body).unwrap()
+    };
+    assert_eq!([answer("application/json", json!("OK")), answer("text/csv", json!("OK"))], ["\"OK\"", "OK"]);
+    assert!(answer("application/pdf", json!({"type": "blob", "size": 9})).contains("only the raw tier"));
+}
+
+#[test]
+fn a_refusal_is_replayed_as_one() {
+    for (path, finish, place) in
+        [(APIS[0].0, "stop", "/choices/0/message/refusal"), (APIS[1].0, "completed", "/output/0/content/0/refusal")]
+    {
+        let said =
+            json!({"gen_ai.output.messages": [{"role": "assistant", "parts": [{"type": "text", "content": "No."}]}]});
+        let mut bundle = bundle("chat m", "chat", json!({"gen_ai.response.finish_reasons": [finish]}), &said);
+        bundle.steps[0].outcome = "refused".into();
+        let answer = Player::new(&bundle).answer(&request(path, &json!({"model": "m"})));
+        assert_eq!(serde_json::from_slice::<Value>(&answer.body).unwrap().pointer(place), Some(&json!("No.")));
+    }
+}

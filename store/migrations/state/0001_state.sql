@@ -82,6 +82,7 @@ CREATE TABLE unplaced_feedback (
     id BIGINT PRIMARY KEY,
     subject TEXT NOT NULL,
     body TEXT NOT NULL,
+    comment TEXT NOT NULL,
     expires_at BIGINT NOT NULL
 );
 

@@ -48,7 +48,15 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         )
         .get::<StandingFilter, Vec<Standing>>(budget::PATH, "Each budget's current window.", get(budgets))
         .post::<SqlQuery>(SQL_PATH, ReadFacts, (StatusCode::OK, "The rows, one a line."), post(sql))
-        .post::<Feedback>(feedback::PATH, GiveFeedback, (StatusCode::ACCEPTED, "It is stored."), give_feedback)
+        .post::<Feedback>(
+            feedback::PATH,
+            GiveFeedback,
+            (
+                StatusCode::CREATED,
+                "It is stored with its turn. 202 means that it waits for a turn that the store lacks.",
+            ),
+            give_feedback,
+        )
         .into_router()
         .route(SIGN_IN_PATH, takes(ReadFacts, post(sign_in)))
 }
@@ -110,7 +118,7 @@ async fn give_feedback(State(api): Shared, caller: Caller, Json(mut given): Json
     }
     let record = Record::new(&Redactor::default().redact(given.check().map_err(Error::invalid)?), SystemTime::now());
     let given = Given { record, scope: caller.info.scope, namespace: String::new() };
-    api.backend.place_feedback(vec![given], std::iter::empty()).await?;
+    let is_waiting = api.backend.place_feedback(vec![given], std::iter::empty()).await?;
     api.recalls.news.notify_one();
-    Ok(StatusCode::ACCEPTED)
+    Ok(if is_waiting { StatusCode::ACCEPTED } else { StatusCode::CREATED })
 }

@@ -5,7 +5,7 @@ mod rows;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use prost::Message;
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{query, query_as};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::feedback::Record;
@@ -17,6 +17,8 @@ use crate::error::Result;
 
 /// How long feedback waits for its turn's facts, which may lie in a spool.
 const WAIT_SECONDS: i64 = 7 * 86_400;
+/// Its comment waits less: the turn may have been erased, and then nothing leads to it.
+const COMMENT_WAIT_SECONDS: i64 = 3600;
 /// The run of no sidecar. Even the one that passed feedback on has yet to act on it.
 const NO_RUN: u64 = 0;
 
@@ -46,19 +48,24 @@ impl Given {
 }
 
 impl Backend {
-    /// `arrived` is the trace and response ids of the facts that have just been written.
-    pub(crate) async fn place_feedback(&self, new: Vec<Given>, arrived: impl Iterator<Item = &str>) -> Result<()> {
+    /// `arrived` is the trace and response ids of the facts that have just been written. Returns whether any is left waiting.
+    pub(crate) async fn place_feedback(&self, new: Vec<Given>, arrived: impl Iterator<Item = &str>) -> Result<bool> {
         let unplaced = self.write_placed(new).await?;
         // It is on record as waiting before its turn is looked for again, so that facts which land meanwhile find it.
         if !unplaced.is_empty() {
             let mut transaction = self.state.begin().await?;
             for given in &unplaced {
                 // Sealed, since the state's files keep what has been deleted, and a comment is text.
-                let body = (self.master.wrap(given.record.encode_to_vec()), &given.scope, &given.namespace);
-                let insert = query("INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+                let (facts, comment) =
+                    (Record { comment: String::new(), ..given.record.clone() }, &given.record.comment);
+                let (body, comment) = (
+                    (hex::encode(facts.encode_to_vec()), &given.scope, &given.namespace),
+                    self.master.wrap(comment.clone().into()),
+                );
+                let insert = query("INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING");
                 let insert =
                     insert.bind(given.record.id as i64).bind(given.subject()).bind(serde_json::to_string(&body)?);
-                insert.bind(now() + WAIT_SECONDS).execute(&mut *transaction).await?;
+                insert.bind(comment).bind(now() + WAIT_SECONDS).execute(&mut *transaction).await?;
             }
             transaction.commit().await?;
         }
@@ -70,7 +77,8 @@ impl Backend {
             due.extend(self.waiting_feedback(*id).await?);
         }
         let mut placed: BTreeSet<_> = due.iter().map(|given| given.record.id).collect();
-        self.write_placed(due).await?.iter().for_each(|given| _ = placed.remove(&given.record.id));
+        let left = self.write_placed(due).await?;
+        left.iter().for_each(|given| _ = placed.remove(&given.record.id));
         if !placed.is_empty() {
             let mut transaction = self.state.begin().await?;
             for id in placed {
@@ -78,14 +86,17 @@ impl Backend {
             }
             transaction.commit().await?;
         }
-        Ok(())
+        Ok(!left.is_empty())
     }
 
     async fn waiting_feedback(&self, id: i64) -> Result<Option<Given>> {
-        let body = query_scalar::<_, String>("SELECT body FROM unplaced_feedback WHERE id = $1").bind(id);
-        let Some(body) = body.fetch_optional(&self.state).await? else { return Ok(None) };
-        let (sealed, scope, namespace): (String, _, _) = serde_json::from_str(&body)?;
-        Ok(Record::decode(&*self.master.unwrap(&sealed)?).ok().map(|record| Given { record, scope, namespace }))
+        let row = query_as::<_, (String, String)>("SELECT body, comment FROM unplaced_feedback WHERE id = $1").bind(id);
+        let Some((body, sealed)) = row.fetch_optional(&self.state).await? else { return Ok(None) };
+        let (facts, scope, namespace): (String, _, _) = serde_json::from_str(&body)?;
+        let comment = if sealed.is_empty() { Vec::new() } else { self.master.unwrap(&sealed)? };
+        let (comment, record) =
+            (String::from_utf8_lossy(&comment).into_owned(), Record::decode(&*hex::decode(facts).unwrap_or_default()));
+        Ok(record.ok().map(|record| Given { record: Record { comment, ..record }, scope, namespace }))
     }
 
     /// Gives back what has no turn yet.
@@ -128,19 +139,41 @@ impl Backend {
 
     /// Each under the policy of its turn, which whoever wrote it may not have had.
     async fn comments(&self, placed: &[(Record, &Step)]) -> Result<Vec<CommentRow>> {
-        let mut groups = HashMap::<_, Vec<_>>::new();
-        for (record, step) in placed.iter().filter(|(record, step)| !record.comment.is_empty() && !step.is_erased) {
-            groups.entry((&*step.policy_hash, &step.cluster, &step.namespace)).or_default().push((record, *step));
+        // An embedding's text is left out for its size; what was secret in it is in the turn's other steps too.
+        const ROUTES: &str = "SELECT DISTINCT trace_id, toString(policy_hash), toString(route) FROM span_rows
+            WHERE trace_id IN ? AND operation != 'embeddings'";
+        let commented = || placed.iter().filter(|(record, step)| !record.comment.is_empty() && !step.is_erased);
+        let traces = Vec::from_iter(commented().map(|(_, step)| &step.trace_id));
+        if traces.is_empty() {
+            return Ok(Vec::new());
         }
-        let mut rows = Vec::new();
-        for ((hash, cluster, namespace), group) in groups {
-            let Some((_, rules)) = self.rules(&[hash], &Scope::of(cluster, namespace)).await?.pop() else { continue };
-            let (policy, key) = (serde_json::from_value::<EffectivePolicy>(rules)?, self.master.pseudonyms(namespace));
-            let redactor = policy.redactor(move |value| key.pseudonym(value));
-            rows.extend(
-                group.into_iter().filter_map(|(record, step)| CommentRow::new(record, step, &policy, &redactor)),
-            );
+        let routes = self.database.fetch::<(String, String, String)>(|db| db.query(ROUTES).bind(&traces)).await?;
+        let hashes = routes.iter().map(|(_, hash, _)| &**hash).chain(commented().map(|(_, step)| &*step.policy_hash));
+        let mut policies = HashMap::<_, EffectivePolicy>::new();
+        for (hash, rules) in self.rules(&Vec::from_iter(BTreeSet::from_iter(hashes)), &Scope::default()).await? {
+            policies.insert(hash, serde_json::from_value(rules)?);
         }
-        Ok(rows)
+        policies.retain(|_, policy| !policy.policies().is_empty());
+        let mut turns = HashMap::<_, Vec<_>>::new();
+        for (trace_id, hash, route) in &routes {
+            turns.entry(trace_id).or_default().extend(policies.get(hash).map(|policy| policy.treatment_on(route)));
+        }
+        let mut redactors = HashMap::new();
+        let row = |(record, step): &(Record, &Step)| {
+            let policy = policies.get(&step.policy_hash)?;
+            let redactor = redactors.entry((step.policy_hash.clone(), step.namespace.clone())).or_insert_with(|| {
+                let key = self.master.pseudonyms(&step.namespace);
+                policy.redactor(move |value| key.pseudonym(value))
+            });
+            CommentRow::new(record, step, turns.get(&step.trace_id)?, redactor)
+        };
+        Ok(commented().filter_map(row).collect())
+    }
+
+    pub(crate) async fn expire_waiting_feedback(&self, cutoff: i64) -> Result<()> {
+        query("DELETE FROM unplaced_feedback WHERE expires_at < $1").bind(cutoff).execute(&self.state).await?;
+        let forget = query("UPDATE unplaced_feedback SET comment = '' WHERE comment != '' AND expires_at < $1");
+        forget.bind(cutoff + WAIT_SECONDS - COMMENT_WAIT_SECONDS).execute(&self.state).await?;
+        Ok(())
     }
 }

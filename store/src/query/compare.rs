@@ -40,11 +40,13 @@ struct Means {
 impl Warehouse<'_> {
     pub(crate) async fn compare(self, asked: CompareQuery) -> Result<Comparison> {
         let CompareQuery { filter, field, versions, all_turns } = asked;
-        require(versions[0] != versions[1], || Error::invalid("name two different versions"))?;
+        require(versions[0].to_lowercase() != versions[1].to_lowercase(), || {
+            Error::invalid("name two different versions")
+        })?;
         let mut selection = self.select(&filter).await?;
         let (key, [first, second]) = (selection.key(&field)?, versions.each_ref().map(|it| selection.parameter(it)));
         let turns = format!(
-            "SELECT s.trace_id AS trace_id, indexOf([{first}, {second}], argMinIf({key}, s.start_time, {key} != '')) AS side,
+            "SELECT s.trace_id AS trace_id, indexOf([lowerUTF8({first}), lowerUTF8({second})], lowerUTF8(argMinIf({key}, s.start_time, {key} != ''))) AS side,
                     argMinIf(s.user_key, s.start_time, s.user_key != '') AS user, argMaxIf(s.outcome, {START} + s.duration_us, s.generates) AS outcome,
                     countIf(s.is_llm_call OR s.is_tool_call) AS steps, sum(ifNull(s.input_tokens, 0) + ifNull(s.output_tokens, 0)) AS tokens,
                     sum(ifNull(s.cost_nanos, 0)) / 1e9 AS cost, (max({START} + s.duration_us) - min({START})) / 1000 AS latency_ms

@@ -7,6 +7,7 @@ use tracekeep_protocol::query::TEXT_FIELD;
 pub(super) const SCORE: &str = "score.";
 pub(super) const LABEL: &str = "label.";
 pub(super) const FAILED: &str = "s.outcome IN ('error', 'timeout', 'denied')";
+pub(super) const TRACE: &str = "s.trace_id";
 pub(super) const START: &str = "toUnixTimestamp64Micro(s.start_time)";
 
 /// A name, a type, SQL and a description. `k.`, `f.` and `u.` are what [`super::selection`] joins.
@@ -25,7 +26,7 @@ pub(super) const FIELDS: [Known; 45] = [
     ("department", Text, "u.department", "The user's, as loaded."),
     ("role", Text, "u.role", "The user's, as loaded."),
     ("conversation", Id, "s.session_id", ""),
-    ("trace", Id, "s.trace_id", ""),
+    ("trace", Id, TRACE, "Or its first digits."),
     ("response_id", Id, "s.response_id", "The id in the provider's reply."),
     ("business_id", Id, "s.strings['tracekeep.business_id']", ""),
     ("channel", Text, "s.strings['tracekeep.channel']", ""),

@@ -4,16 +4,15 @@ use clickhouse::query::Query;
 use serde_json::json;
 use tracekeep_policy::suggest;
 use tracekeep_protocol::access::Permission;
-use tracekeep_protocol::query::{Condition, FieldKind, Filter, Operator, TEXT_FIELD};
+use tracekeep_protocol::query::{Condition, FieldKind, Filter, Operator, TEXT_FIELD, USUAL_PERIOD};
 use tracekeep_protocol::report::cell;
 
 use super::Warehouse;
-use super::fields::{ATTRIBUTE_COLUMNS, ATTRIBUTE_FIELDS, FIELDS, LABEL, SCORE, of_trace};
+use super::fields::{ATTRIBUTE_COLUMNS, ATTRIBUTE_FIELDS, FIELDS, LABEL, SCORE, TRACE, of_trace};
 use crate::backend::now;
 use crate::database::access::Reader;
 use crate::error::{Error, Result, require};
 
-const USUAL_PERIOD: i64 = 7 * 86_400;
 /// A pod's clock may run this far ahead of the store's.
 const CLOCK_SLACK: i64 = 300;
 const MAX_CONDITIONS: usize = 32;
@@ -147,10 +146,9 @@ impl Selection<'_> {
         let (template, kind, key) = if let Some((_, kind, sql, _)) = FIELDS.iter().find(|(known, ..)| *known == name) {
             ((*sql).to_owned(), *kind, "")
         } else if let Some(score) = written.strip_prefix(SCORE) {
-            let map = if score.contains('@') { "f.judged" } else { "f.scores" };
-            (format!("if(mapContains({map}, {{key}}), {map}[{{key}}], NULL)"), FieldKind::Number, score)
+            (format!("coalesce({}, {})", entry("f.scores"), entry("f.judged")), FieldKind::Number, score)
         } else if let Some(label) = written.strip_prefix(LABEL) {
-            ("f.labels[{key}]".to_owned(), FieldKind::Text, label)
+            (format!("ifNull({}, '')", entry("f.labels")), FieldKind::Text, label)
         } else if written.contains('.') {
             (attribute(written, as_number), if as_number { FieldKind::Number } else { FieldKind::Text }, written)
         } else {
@@ -174,10 +172,12 @@ impl Selection<'_> {
         }
         let is_equality = matches!(op, Operator::Is | Operator::IsNot);
         let Column { sql, kind, of_trace } = self.column(field, !is_equality && *op != Operator::Contains)?;
+        let number = value.trim_start_matches('$').parse::<f64>().ok().filter(|it| it.is_finite());
+        // Text is tested for being equal, and that is turned round: a trace fits if none of its spans is.
+        let is_negated = *op == Operator::IsNot && matches!(kind, FieldKind::Text | FieldKind::Id);
         let unfit = |what: &str| Error::Invalid(format!("`{field}{sign}{value}` makes no sense; {field} takes {what}"));
         let test = match (kind, op) {
             (FieldKind::Number, _) => {
-                let number = value.trim_start_matches('$').parse::<f64>().ok().filter(|it| it.is_finite());
                 let number = number.filter(|_| *op != Operator::Contains);
                 format!("{{it}} {sign} {:?}", number.ok_or_else(|| unfit("=, !=, <, <=, > or >=, and a number"))?)
             }
@@ -186,14 +186,33 @@ impl Selection<'_> {
                 format!("{{it}} {sign} {}", truth.ok_or_else(|| unfit("= or !=, and true or false"))?)
             }
             (_, Operator::Contains) => format!("positionCaseInsensitiveUTF8({{it}}, {}) > 0", self.parameter(&value)),
-            (FieldKind::Id, _) if is_equality => format!("{{it}} {sign} {}", self.parameter(&value)),
-            _ if is_equality => format!("lowerUTF8({{it}}) {sign} lowerUTF8({})", self.parameter(&value)),
+            _ if is_equality && sql == TRACE => {
+                format!("startsWith({{it}}, {})", self.parameter(&value.to_lowercase()))
+            }
+            (FieldKind::Id, _) if is_equality => format!("{{it}} = {}", self.parameter(&value)),
+            _ if is_equality => {
+                let same_text = format!("lowerUTF8({{it}}) = lowerUTF8({})", self.parameter(&value));
+                match number.filter(|_| field.contains('.') && !field.starts_with(LABEL)) {
+                    Some(number) => format!("{same_text} OR {} = {number:?}", self.numeric_attribute(field)),
+                    None => same_text,
+                }
+            }
             _ => return Err(unfit("=, != or ~")),
         };
         let of = |sql: &str| format!("ifNull({}, 0)", test.replace("{it}", &format!("({sql})")));
-        self.of_traces.push(of_trace.map_or_else(|| format!("max({})", of(&sql)), |whole| of(&whole)));
-        self.of_spans.push(of(&sql));
+        let not = if is_negated { "NOT " } else { "" };
+        self.of_traces
+            .push(not.to_owned() + &of_trace.map_or_else(|| format!("max({})", of(&sql)), |whole| of(&whole)));
+        self.of_spans.push(not.to_owned() + &of(&sql));
         Ok(())
+    }
+
+    /// Null for an attribute that is no number. A version such as `1.10` is not the same as `1.1`.
+    fn numeric_attribute(&mut self, name: &str) -> String {
+        let key = self.parameter(name);
+        format!(
+            "multiIf(mapContains(s.integers, {key}), toFloat64(s.integers[{key}]), mapContains(s.floats, {key}), s.floats[{key}], NULL)"
+        )
     }
 
     fn add_text(&mut self, op: Operator, words: &str) -> Result<()> {
@@ -214,6 +233,11 @@ impl Selection<'_> {
 
 fn all_of(tests: &[String]) -> String {
     if tests.is_empty() { "1".to_owned() } else { tests.join(" AND ") }
+}
+
+/// A map's value for `{key}` in any letter case, or null.
+fn entry(map: &str) -> String {
+    format!("arrayFirstOrNull((_, name) -> lowerUTF8(name) = lowerUTF8({{key}}), mapValues({map}), mapKeys({map}))")
 }
 
 fn attribute(name: &str, as_number: bool) -> String {

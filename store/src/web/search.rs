@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use serde::Deserialize;
-use tracekeep_protocol::query::{Filter, moment};
+use tracekeep_protocol::query::{Filter, USUAL_PERIOD, moment};
 
 use super::layout::{link, utc};
 use crate::backend::now;
@@ -42,7 +42,8 @@ impl Search {
     /// In Unix seconds.
     pub(super) fn period(&self) -> Result<(i64, i64)> {
         let read = |text: &str, into_day| moment(text, into_day, now()).map_err(Error::invalid);
-        Ok((read(self.since(), 0)?, if self.until.is_empty() { now() + 1 } else { read(&self.until, DAY)? }))
+        let until = if self.until.is_empty() { now() + 1 } else { read(&self.until, DAY)? };
+        Ok((if self.since.is_empty() { until.min(now()) - USUAL_PERIOD } else { read(&self.since, 0)? }, until))
     }
 
     pub(super) fn filter(&self) -> Result<Filter> {
@@ -98,7 +99,7 @@ impl Search {
                     @for (since, name) in PERIODS { option value=(since) selected[since == self.since()] { (name) } }
                 }
             } @else {
-                input name="since" value=(self.since()) aria-label="From, in UTC" size="16";
+                input name="since" value=(self.since) aria-label="From, in UTC" placeholder="a week before" size="16";
                 input name="until" value=(self.until) aria-label="Until, in UTC" placeholder="now" size="16";
             }
         }

@@ -15,12 +15,20 @@ on_both_setups!(each_role_reaches_only_its_endpoints, a_scoped_token_sees_and_to
 
 const READERS: &str = "analyst engineer investigator auditor admin";
 /// `pod` and `operator` are signed credentials. No body or id is one that would change anything.
-const ENDPOINTS: [(&str, &str); 29] = [
+const ENDPOINTS: [(&str, &str); 37] = [
     ("POST /v1/ingest", "ingest pod"),
     ("GET /v1/key", "ingest pod"),
     ("GET /v1/recalls?run=1&missed=0", "ingest pod"),
     ("POST /v1/leases", "ingest pod"),
-    ("GET /v1/traces?since=60&kept_only=false&limit=1", READERS),
+    ("POST /v1/search/traces", READERS),
+    ("POST /v1/search/spans", READERS),
+    ("POST /v1/metrics", READERS),
+    ("POST /v1/scores", READERS),
+    ("POST /v1/compare", READERS),
+    ("POST /v1/fields", READERS),
+    ("POST /v1/fields/values", READERS),
+    ("GET /v1/conversations/ff", READERS),
+    ("POST /v1/storage", "admin"),
     ("GET /v1/traces/ff", READERS),
     ("POST /v1/sql", READERS),
     ("POST /", READERS),
@@ -95,6 +103,9 @@ async fn fill(store: &Store) -> String {
         let sidecar = sidecar_in(namespace, &upstream, store, &spec).await;
         ask_as(&sidecar, "kim", &format!("said in the {namespace}")).await;
         sidecar.stop().await;
+        let staff = store.home.dir.path().join("staff.csv");
+        std::fs::write(&staff, format!("user,role\nkim,{namespace}")).unwrap();
+        store.json(&["load", "user", staff.to_str().unwrap(), "-n", namespace]).await;
         let named =
             |key: &str| json!({key: namespace, "gen_ai.agent.name": namespace, "gen_ai.prompt.version": namespace});
         let mut steps = [
@@ -111,7 +122,10 @@ async fn fill(store: &Store) -> String {
         });
         let batch = tracekeep_protocol::ingest::Batch { facts: facts.collect(), ..Default::default() };
         send(&store.credential(namespace).await.1, &batch).await.unwrap();
-        store.json(&["feedback", &format!("{trace:032x}"), "--name=topic", "--label", namespace]).await;
+        let kept = store.row(&format!("SELECT trace_id FROM kept_spans WHERE namespace = '{namespace}'")).await;
+        for trace in [&format!("{trace:032x}"), kept[0].as_str().unwrap()] {
+            store.json(&["feedback", trace, "--name=topic", "--label", namespace, "--comment=fine"]).await;
+        }
     }
     let spell = |namespace| json!({"namespace": namespace, "workload": "w", "state": "stale", "cause": "", "capture": "", "pods": 1, "since": now() - 9, "until": now()});
     super::tell(store, &super::operator_of(store, "local").await, &json!({"spells": [spell("shop"), spell("bank")]}))
@@ -139,7 +153,10 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
             .map(async |view| json!(store.rows_as(token, &format!("SELECT * FROM {view}")).await.ok()).to_string());
         join_all(asked).await
     };
-    assert!(views.len() >= 17 && everything(&store.root().token).await.iter().all(|rows| rows.contains("bank")));
+    assert!(views.len() >= 17);
+    for (view, rows) in views.iter().zip(everything(&store.root().token).await) {
+        assert!(rows.contains("bank"), "{view}: {rows}");
+    }
     let elsewhere = store.token("elsewhere --role=admin --cluster=other").await;
     assert!(everything(&elsewhere).await.iter().all(|rows| rows == "[]"));
 
@@ -149,19 +166,14 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
             let may_read = !view.contains("messages") || !["analyst", "auditor"].contains(&role);
             assert!(rows.contains("shop") == may_read && !rows.contains("bank"), "{role}, {view}: {rows}");
         }
-        for path in [
-            "traces?since=600&kept_only=false&limit=9",
-            "budgets",
-            "reveals",
-            "tokens",
-            "holds",
-            "erasures",
-            "audit/log",
-        ] {
+        for path in ["budgets", "reveals", "tokens", "holds", "erasures", "audit/log"] {
             let listed =
                 store.request(Method::GET, &format!("/v1/{path}"), &token).send().await.unwrap().text().await.unwrap();
             assert!(!listed.contains("bank"), "{role}, {path}: {listed}");
         }
+        let found = store.request(Method::POST, "/v1/search/traces", &token).json(&json!({})).send().await.unwrap();
+        let found = found.text().await.unwrap();
+        assert!(found.contains("shop") && !found.contains("bank"), "{role}: {found}");
         let report =
             store.request(Method::POST, "/v1/audit/report", &token).json(&json!({"since": 0, "until": i64::MAX}));
         let report = report.send().await.unwrap().text().await.unwrap();

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output, repository};
 
-use super::{cli, cli_as, traceparent};
+use super::{cli, cli_as, sidecar, traceparent};
 use crate::agent::{CHAT, answer, question};
 
-on_both_setups!(scores_join_their_turn_and_comments_are_its_text);
+on_both_setups!(scores_join_their_turn_and_comments_are_its_text, a_comment_is_held_to_the_routes_of_its_turn);
 
 const POLICY: &str = "---
 {apiVersion: tracekeep.dev/v1alpha1, kind: TracePolicy, metadata: {name: test}, spec: {sampling: {percent: 0}, redaction: {schemas: [shop]}}}";
@@ -61,14 +61,42 @@ async fn scores_join_their_turn_and_comments_are_its_text(setup: Setup) {
     let scores = cli(&store, "scores").await;
     let series = scores.as_array().unwrap().iter().map(|it| json!([it["judge_version"], it["count"], it["mean"]]));
     assert_eq!(Value::from_iter(series), json!([["v1", 1, 0.9], ["v2", 1, 0.5]]));
-    for (term, traces) in [("score.helpfulness@v1<0.6", 0), ("score.helpfulness@v2<0.6", 1), ("score.other<9", 0)] {
+    cli(&store, &format!("feedback {trace} --name=Recall@5 --score=0.7")).await;
+    cli(&store, &format!("feedback {trace} --name=Recall@5 --label=good")).await;
+    let by_first_digits = format!("trace={}", &trace[..16]);
+    for (term, traces) in [
+        ("score.recall@5<1 label.recall@5=good", 1),
+        (&by_first_digits, 1),
+        ("--until=30d", 0),
+        ("score.helpfulness@v1<0.6", 0),
+        ("score.helpfulness@v2<0.6", 1),
+        ("score.other<9", 0),
+    ] {
         assert_eq!(cli(&store, &format!("traces {term}")).await["totals"]["traces"], traces, "{term}");
     }
 
     cli(&store, "erase --user=kim").await;
     cli(&store, &format!("feedback {trace} --thumbs=down --comment=quokka")).await;
     let erased = read(&root).await.unwrap();
-    assert!(erased["text"] == "erased" && erased["feedback"].as_array().unwrap().len() == 4);
+    assert!(erased["text"] == "erased" && erased["feedback"].as_array().unwrap().len() == 6);
     assert_eq!(store.home.places_with("quokka").await, [""; 0]);
     assert_eq!(store.row("SELECT count() FROM feedback_messages").await, json!([0]));
+}
+
+async fn a_comment_is_held_to_the_routes_of_its_turn(setup: Setup) {
+    let (upstream, store) = (Upstream::standin(), Store::start_on(setup, &[]).await);
+    let route =
+        |name: &str, key: &str, value: Value| json!({"name": name, "match": {"headers": {"x-kind": name}}, key: value});
+    let routes = [route("secret", "content", json!("Never")), route("brief", "retention", json!({"redacted": "1d"}))];
+    let sidecar = sidecar(&upstream, &store, &json!({"routes": routes})).await;
+    for (trace, kind) in [(1, "secret"), (2, "brief"), (3, "usual")] {
+        let request = sidecar.client().post(CHAT).header("traceparent", traceparent(trace)).header("x-kind", kind);
+        answer(request.json(&question("hi"))).await;
+    }
+    sidecar.stop().await;
+    for trace in 1..=3 {
+        cli(&store, &format!("feedback {trace:032x} --thumbs=up --comment=quoted")).await;
+    }
+    let days = "SELECT toUInt8(right(trace_id, 1)), round((expires_at - now()) / 86400) FROM feedback_messages ORDER BY trace_id";
+    assert_eq!(store.rows(days).await, [json!([2, 1]), json!([3, 30])]);
 }

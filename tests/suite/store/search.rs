@@ -43,8 +43,10 @@ async fn searches_and_sums_give_the_weeks_known_answers(setup: Setup) {
         ids
     };
     type Fits = fn(&Value) -> bool;
-    let searches: [(&str, Fits); 5] = [
+    let searches: [(&str, Fits); 7] = [
         ("agent=HELPER", |_| true),
+        ("operation=chat gen_ai.data_source.id!=faq", |turn| turn[8] == 0),
+        ("tracekeep.retrieval.count=3.0", |turn| turn[8] == 1),
         ("retry=true agent_version=2.0", |turn| turn[6] != 0 && turn[3] == "2.0"),
         ("retry=false cost>=$0.03", |turn| turn[6] == 0 && turn[11].as_u64() >= Some(30_000_000)),
         ("thumbs=down intent~FUN success=false", |turn| turn[12] == 1),
@@ -174,7 +176,7 @@ async fn text_is_found_in_any_spelling_by_those_who_may_read_it(setup: Setup) {
     );
     let escaped = question("ESCAPED").to_string().replace("ESCAPED", r"\u8ba2\u5355 \u00c4pfel");
     let bodies = [
-        question("我的订单在哪里").to_string(),
+        question("我的订单在哪里\nqx C:\\new").to_string(),
         escaped,
         nested.to_string(),
         question(&"a long text ".repeat(2000)).to_string(),
@@ -192,9 +194,15 @@ async fn text_is_found_in_any_spelling_by_those_who_may_read_it(setup: Setup) {
     }
     sidecar.stop().await;
 
-    for (terms, expected) in
-        [("订单", &[3, 2, 1][..]), ("äPFEL 订单", &[2]), ("\"quoted\"", &[3]), ("%_thing\\", &[3]), ("content", &[])]
-    {
+    for (terms, expected) in [
+        ("订单", &[3, 2, 1][..]),
+        ("äPFEL 订单", &[2]),
+        ("\"quoted\"", &[3]),
+        ("%_thing\\", &[3]),
+        ("content", &[]),
+        ("nqx", &[]),
+        ("new c:\\new", &[1]),
+    ] {
         let found = column(cli(&store, &format!("traces {terms}")).await["traces"].as_array().unwrap(), "trace_id");
         assert_eq!(found, Vec::from_iter(expected.iter().map(|trace| format!("{trace:032x}"))), "{terms}");
     }

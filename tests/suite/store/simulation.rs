@@ -127,3 +127,15 @@ async fn a_simulation_counts_what_the_sidecar_then_does() {
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("{charges,refunds}", "**")).unwrap();
     assert!(simulate("before").await["unsure_calls"].as_u64() > Some(9));
 }
+
+#[tokio::test]
+async fn feedback_after_its_sidecar_has_ended_keeps_nothing() {
+    let (upstream, store, spec) = (Upstream::standin(), Store::start().await, json!({"sampling": {"percent": 0}}));
+    let sidecar = sidecar_in("shop", &upstream, &store, &spec).await;
+    let reply = answer(sidecar.client().post(CHAT).json(&question("hi"))).await;
+    sidecar.stop().await;
+    store.json(&["feedback", "--response", reply["id"].as_str().unwrap(), "--thumbs=down"]).await;
+    let file = policy_file(store.home.dir.path(), &spec);
+    let results = store.json(&["policy", "simulate", file.to_str().unwrap()]).await;
+    assert_eq!((&results["turns"], &results["proposed"]), (&json!(1), &results["actual"]));
+}

@@ -7,13 +7,17 @@ use tracekeep_redact::is_credential_parameter;
 
 use super::Format;
 use crate::request::verbatim;
-use crate::{Operation, Part, Request, RequestHead, Slot, Unreadable};
+use crate::{Operation, Part, Request, RequestHead, Slot, Unreadable, attr};
 
 pub static HTTP_TOOL: Format = Format {
     name: "http",
     operation: Operation::ExecuteTool,
     reads_errors: true,
     read_request,
+    read_headers: |header, reply| {
+        let media_type = header("content-type").split(';').next().filter(|it| !it.is_empty());
+        reply.attributes.add_list(attr::RESPONSE_TYPE, media_type.map(str::to_ascii_lowercase).into_iter());
+    },
     read_event: |event, reply| {
         reply.has_unknown_events = reply.streamed;
         reply.add_result(event.data.to_value(), event.bytes);

@@ -56,9 +56,19 @@ fn setting<T: PartialOrd>(
 
 impl EffectivePolicy {
     pub fn treatment(&self, call: &Call<'_>) -> Treatment {
-        let matching = |policy| {
-            let preset = Policy::preset_routes(policy).find(|route| route.matcher.matches(call));
-            Matched { policy, route: policy.route(call), preset }
+        self.treatment_by(|route| route.matcher.matches(call))
+    }
+
+    /// For a stored call, by its [`Treatment::route`].
+    pub fn treatment_on(&self, routes: &str) -> Treatment {
+        self.treatment_by(|route| routes.split(',').any(|name| name == route.name))
+    }
+
+    fn treatment_by<'a>(&'a self, fits: impl Fn(&&Route) -> bool) -> Treatment {
+        let matching = |policy: &'a Policy| Matched {
+            policy,
+            route: policy.spec.routes.iter().find(&fits),
+            preset: policy.preset_routes().find(&fits),
         };
         let matched: Vec<_> = self.policies.iter().map(matching).collect();
         let routes = matched.iter().filter_map(|it| it.route).chain(matched.iter().find_map(|it| it.preset));

@@ -13,6 +13,8 @@ use super::Question;
 
 /// The field that a bare word searches.
 pub const TEXT_FIELD: &str = "text";
+/// In seconds: how long before its end a period starts, unless it says.
+pub const USUAL_PERIOD: i64 = 7 * 86_400;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -34,6 +34,14 @@ fn message(Message { role, parts }: &Message) -> Value {
     message
 }
 
+fn answer(it: &Reply<'_>, said: &Message) -> Value {
+    let mut message = message(said);
+    if it.is_refusal {
+        message["refusal"] = message["content"].take();
+    }
+    message
+}
+
 fn envelope(it: &Reply<'_>, object: &str, choices: impl IntoIterator<Item = Value>) -> Value {
     json!({"id": it.id, "object": object, "created": 0, "model": it.model, "choices": Vec::from_iter(choices)})
 }
@@ -47,14 +55,14 @@ fn with_usage(it: &Reply<'_>, mut envelope: Value) -> Value {
 fn reply(it: &Reply<'_>) -> Value {
     let choices = it.choices.iter().enumerate();
     let choices = choices
-        .map(|(index, (said, reason))| json!({"index": index, "message": message(said), "finish_reason": reason}));
+        .map(|(index, (said, reason))| json!({"index": index, "message": answer(it, said), "finish_reason": reason}));
     with_usage(it, envelope(it, "chat.completion", choices))
 }
 
 fn events(it: &Reply<'_>) -> Vec<(String, Value)> {
     let (chunk, mut chunks) = (|choice: Option<Value>| envelope(it, "chat.completion.chunk", choice), Vec::new());
     for (index, (said, reason)) in it.choices.iter().enumerate() {
-        let mut delta = message(said);
+        let mut delta = answer(it, said);
         let calls = delta.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
         calls.enumerate().for_each(|(index, call)| call["index"] = index.into());
         chunks.push(chunk(Some(json!({"index": index, "delta": delta, "finish_reason": null}))));

@@ -44,6 +44,9 @@ fn reply(it: &Reply<'_>) -> Value {
         if item.get("id").is_none() {
             (item["id"], item["status"]) = (format!("item_{index}").into(), "completed".into());
         }
+        if it.is_refusal && item["type"] == "message" {
+            item["content"] = json!([{"type": "refusal", "refusal": item["content"][0]["text"]}]);
+        }
         item
     });
     let (is_whole, input, written) = (it.finish_reason() == "completed", it.input_tokens, it.output_tokens);
@@ -70,7 +73,7 @@ fn events(it: &Reply<'_>) -> Vec<(String, Value)> {
             events.push(typed(&format!("response.{name}"), data));
         };
         let (mut empty, part) = (item.clone(), &item["content"][0]);
-        if item["type"] == "message" {
+        if part["type"] == "output_text" {
             empty["content"] = json!([]);
             add("output_item.added", json!({"item": empty}));
             add("content_part.added", json!({"part": {"type": "output_text", "text": "", "annotations": []}}));

@@ -2,7 +2,7 @@
 
 use clickhouse::Row;
 use serde::{Deserialize, Serialize};
-use tracekeep_policy::{Call, EffectivePolicy, KeepReason};
+use tracekeep_policy::{KeepReason, Treatment};
 use tracekeep_protocol::feedback::Record;
 use tracekeep_redact::Redactor;
 
@@ -85,12 +85,11 @@ impl FeedbackRow {
 }
 
 impl CommentRow {
-    /// It may quote the turn, so it lives only as long as the turn's text could, and not at all where there is none.
-    pub(super) fn new(record: &Record, step: &Step, policy: &EffectivePolicy, redactor: &Redactor) -> Option<Self> {
-        let treatment = policy.treatment(&Call::default());
-        let end = (step.start_time / 1_000_000)
-            .saturating_add_unsigned(treatment.redacted.of(KeepReason::LowScore).as_secs());
-        treatment.content.then(|| Self {
+    /// It may quote any step of the turn, so it lives only as long as each one's text could, and not at all if one has none.
+    pub(super) fn new(record: &Record, step: &Step, turn: &[Treatment], redactor: &Redactor) -> Option<Self> {
+        let lifetime = turn.iter().map(|it| it.content.then(|| it.redacted.of(KeepReason::LowScore))).min()??;
+        let end = (step.start_time / 1_000_000).saturating_add_unsigned(lifetime.as_secs());
+        Some(Self {
             cluster: step.cluster.clone(),
             namespace: step.namespace.clone(),
             trace_id: step.trace_id.clone(),
