@@ -1,86 +1,93 @@
-//! Measures the sidecar's CPU per call beside nginx's, which only relays. All load stays on loopback.
+//! Measures the sidecar beside nginx and other gateways, and the store. It runs in a network
+//! namespace of its own, so no load can leave the machine.
 
+mod api;
+mod corpus;
 mod load;
 mod mock;
-mod proxies;
+mod network;
+mod parts;
+mod subjects;
+mod table;
+mod usage;
 mod workload;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
-use serde_json::{Value, json};
+use clap::{Parser, ValueEnum};
 
-use crate::proxies::{Measured, Nginx, measure_sidecar};
-use crate::workload::{Prompts, Shape};
-
-const SHAPES: [(&str, Shape); 4] = [
-    ("1 KB", Shape { bytes: 1 << 10, stream: false }),
-    ("64 KB", Shape { bytes: 64 << 10, stream: false }),
-    ("1 MB", Shape { bytes: 1 << 20, stream: false }),
-    ("stream", Shape { bytes: 64 << 10, stream: true }),
-];
+use crate::parts::{calls, footprint, latency, redaction, storage, store};
+use crate::subjects::{Peer, Rig};
 
 #[derive(Parser)]
 struct Args {
+    /// What to measure; all of them by default
+    parts: Vec<Part>,
     /// How long each run lasts
-    #[arg(long, default_value_t = 2.0)]
-    seconds: f64,
+    #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = seconds)]
+    length: Duration,
     /// How many runs to take the median of
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Only the column with this heading
-    #[arg(long)]
-    only: Option<String>,
+    /// Only the columns whose heading has this in it
+    #[arg(long, default_value = "")]
+    column: String,
+    /// Only the rows whose name has this in it, beside nginx
+    #[arg(long, default_value = "")]
+    row: String,
+    /// Also measure this `litellm` program, which needs the OpenTelemetry SDK and its OTLP/HTTP exporter
+    #[arg(long, value_name = "PROGRAM")]
+    litellm: Option<PathBuf>,
+    /// Also measure the gateway that this shell command starts. It serves OpenAI's API on $PORT, calls
+    /// $UPSTREAM_URL and sends OTLP/HTTP to $OTLP_URL; may repeat
+    #[arg(long, value_name = "NAME=COMMAND")]
+    peer: Vec<Peer>,
+    /// How many spans to fill the store with
+    #[arg(long, default_value_t = 10_000_000)]
+    spans: u64,
 }
 
-fn rows() -> [(&'static str, Option<Value>, Prompts); 5] {
-    let everything = || Some(json!({"sampling": {"percent": 100}}));
-    [
-        ("nginx, relay only", None, Prompts::Growing),
-        ("default policy, growing conversations", Some(json!({})), Prompts::Growing),
-        ("default policy, never-repeated prompts", Some(json!({})), Prompts::Fresh),
-        ("everything kept, growing conversations", everything(), Prompts::Growing),
-        ("everything kept, never-repeated prompts", everything(), Prompts::Fresh),
-    ]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// CPU for each call, by size and policy
+    Calls,
+    /// The same, by API, TLS and way of capture
+    Ways,
+    Latency,
+    /// Memory, start-up time and the image's size
+    Footprint,
+    Redaction,
+    /// Bytes on disk and on the wire
+    Storage,
+    /// Ingest, queries, commands and pages
+    Store,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn main() -> Result<()> {
     let args = Args::parse();
-    let (upstream, length) = (mock::start()?, Duration::from_secs_f64(args.seconds));
-    let shapes: Vec<_> = SHAPES.iter().filter(|(name, _)| args.only.as_ref().is_none_or(|only| only == name)).collect();
-    let nginx = Nginx::start(upstream).await?;
-    let mut cells = vec![vec![Vec::<Measured>::new(); shapes.len()]; rows().len()];
-    // Each round visits every cell, so that a slow spell of the machine hits all of them alike.
-    for round in 1..=args.runs {
-        for (column, (name, shape)) in shapes.iter().enumerate() {
-            eprintln!("round {round} of {}: {name}", args.runs);
-            for (row, (_, spec, prompts)) in rows().into_iter().enumerate() {
-                let load = load::Plan { shape: *shape, prompts, length, seed: round.into() };
-                cells[row][column].push(match spec {
-                    None => nginx.measure(&load).await?,
-                    Some(spec) => measure_sidecar(upstream, &spec, &load).await?,
-                });
-            }
-        }
-    }
-    nginx.stop().await;
+    network::enter_own_namespace()?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(measure(&args))
+}
 
-    let median = |runs: &Vec<Measured>| {
-        let mut sorted: Vec<_> = runs.iter().map(|run| run.cpu_per_call.as_secs_f64() * 1e6).collect();
-        sorted.sort_by(f64::total_cmp);
-        sorted[sorted.len() / 2]
-    };
-    let headings: String = shapes.iter().map(|(name, _)| format!("{name:>16}")).collect();
-    println!("{:<40}{headings}{:>10}", "CPU µs per call (times nginx)", "peak MB");
-    for ((name, ..), row) in rows().iter().zip(&cells) {
-        let figures = row
-            .iter()
-            .zip(&cells[0])
-            .map(|(runs, floor)| format!("{:.0} ({:.2})", median(runs), median(runs) / median(floor)));
-        let peak = row.iter().flatten().map(|run| run.peak_bytes).max().unwrap_or(0) >> 20;
-        println!("{name:<40}{}{peak:>10}", figures.map(|figure| format!("{figure:>16}")).collect::<String>());
+async fn measure(args: &Args) -> Result<()> {
+    let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
+    for part in parts {
+        let table = match part {
+            Part::Calls => calls::by_size(&Rig::start().await?, args).await?,
+            Part::Ways => calls::by_way(&Rig::start().await?, args).await?,
+            Part::Latency => latency::measure(&Rig::start().await?, args).await?,
+            Part::Footprint => footprint::measure(&Rig::start().await?, args).await?,
+            Part::Redaction => redaction::measure(args),
+            Part::Storage => storage::measure(&mut Rig::start().await?).await?,
+            Part::Store => store::measure(&Rig::start().await?, args).await?,
+        };
+        println!("{table}");
     }
     Ok(())
 }

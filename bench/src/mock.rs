@@ -1,76 +1,104 @@
-//! A model that answers at once, without parsing the request. What it says follows from a header,
-//! so that the caller can check every byte.
+//! A model that answers without parsing the request, and an OTLP receiver. A reply starts with its
+//! own seed, so that the caller can check every byte.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::IntoResponse;
+use axum::routing::post;
 use futures::StreamExt;
-use http::{Request, Response};
-use http_body::Frame;
-use http_body_util::{BodyExt, Either, Full, StreamBody};
-use hyper::body::{Body, Incoming};
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use tracekeep_service::{accept, bind};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority, Certified};
+use tracekeep_service::tls::server_config;
+use tracekeep_service::{bind, serve};
 
-use crate::workload::text;
+use crate::workload::Workload;
 
-pub(crate) const SEED_HEADER: &str = "x-reply-seed";
-pub(crate) const OUTPUT_TOKENS: u64 = 200;
-const REPLY_BYTES: usize = 1200;
-const HEAD: &str = r#""id":"chatcmpl-AbCdEfGhIjKlMnOpQrStUvWxYz012","created":1800000000,"model":"gpt-4o-2024-08-06","service_tier":"default","system_fingerprint":"fp_0123456789""#;
-const USAGE: &str = r#""usage":{"prompt_tokens":1000,"completion_tokens":200,"total_tokens":1200,"prompt_tokens_details":{"cached_tokens":0}}"#;
+pub(crate) const HOST: &str = "localhost";
 
-/// What the model says, and the pieces of the body that says it.
-pub(crate) fn reply(seed: u64, stream: bool) -> (String, Vec<String>) {
-    let said = text(&mut fastrand::Rng::with_seed(seed), if stream { 2 * REPLY_BYTES } else { REPLY_BYTES });
-    if !stream {
-        let choice =
-            format!(r#"{{"index":0,"message":{{"role":"assistant","content":"{said}"}},"finish_reason":"stop"}}"#);
-        return (said, vec![format!(r#"{{{HEAD},"object":"chat.completion","choices":[{choice}],{USAGE}}}"#)]);
-    }
-    let event = |rest: &str| format!("data: {{{HEAD},\"object\":\"chat.completion.chunk\",{rest}}}\n\n");
-    let delta = |delta: &str, finish: &str| {
-        event(&format!(r#""choices":[{{"index":0,"delta":{{{delta}}},"logprobs":null,"finish_reason":{finish}}}]"#))
-    };
-    let words: Vec<_> = said.split_inclusive(' ').take(OUTPUT_TOKENS as usize).collect();
-    let mut events: Vec<_> = words.iter().map(|word| delta(&format!(r#""content":"{word}""#), "null")).collect();
-    events.extend([delta("", r#""stop""#), event(&format!(r#""choices":[],{USAGE}"#)), "data: [DONE]\n\n".to_owned()]);
-    (words.concat(), events)
+pub(crate) struct Mock {
+    pub(crate) plain: SocketAddr,
+    pub(crate) tls: SocketAddr,
+    pub(crate) ca: String,
+    pub(crate) certified: Certified,
+    heard: Arc<Mutex<Heard>>,
+    _stop: DropGuard,
 }
 
-pub(crate) fn start() -> Result<SocketAddr> {
-    let listener = bind((Ipv4Addr::LOCALHOST, 0).into())?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        loop {
-            let connection = TokioIo::new(accept(&listener).await);
-            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(connection, service_fn(answer)));
+pub(crate) struct Heard {
+    pub(crate) workload: Workload,
+    pub(crate) request_bytes: u64,
+    pub(crate) exports: Vec<Bytes>,
+    random: fastrand::Rng,
+}
+
+impl Heard {
+    pub(crate) fn spans(&self) -> Result<Vec<Span>> {
+        let all = ExportTraceServiceRequest::decode(&*self.exports.concat())?.resource_spans.into_iter();
+        Ok(all.flat_map(|resource| resource.scope_spans).flat_map(|scope| scope.spans).collect())
+    }
+}
+
+impl Mock {
+    pub(crate) fn start() -> Result<Self> {
+        let authority = Authority::generate("Benchmark")?;
+        let certified = authority.issue([HOST], AUTHORITY_LIFETIME)?;
+        let (workload, random) = (Workload::chat(1, None), fastrand::Rng::with_seed(1));
+        let heard = Arc::new(Mutex::new(Heard { workload, request_bytes: 0, exports: Vec::new(), random }));
+        let router = Router::new().route("/v1/traces", post(receive)).fallback(answer);
+        let (router, stop) =
+            (router.layer(DefaultBodyLimit::disable()).with_state(heard.clone()), CancellationToken::new());
+        let listen = |tls| -> Result<SocketAddr> {
+            let listener = bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            let address = listener.local_addr()?;
+            tokio::spawn(serve(listener, tls, router.clone(), stop.clone()));
+            Ok(address)
+        };
+        let (plain, tls) = (listen(None)?, listen(Some(server_config(&certified)?))?);
+        Ok(Self { plain, tls, ca: authority.certificate().to_owned(), certified, heard, _stop: stop.drop_guard() })
+    }
+
+    pub(crate) fn heard(&self) -> MutexGuard<'_, Heard> {
+        lock(&self.heard)
+    }
+
+    pub(crate) fn address(&self, is_tls: bool) -> SocketAddr {
+        if is_tls { self.tls } else { self.plain }
+    }
+}
+
+fn lock(heard: &Mutex<Heard>) -> MutexGuard<'_, Heard> {
+    heard.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn receive(State(heard): State<Arc<Mutex<Heard>>>, export: Bytes) {
+    lock(&heard).exports.push(export);
+}
+
+async fn answer(State(heard): State<Arc<Mutex<Heard>>>, request: Body) -> impl IntoResponse {
+    let length = request.into_data_stream().fold(0, async |sum, data| sum + data.map_or(0, |data| data.len())).await;
+    let mut heard = lock(&heard);
+    heard.request_bytes += length as u64;
+    let Workload { api, stream, .. } = heard.workload;
+    let (_, pieces) = api.reply(heard.random.u64(..), stream.is_some());
+    let Some(pause) = stream else { return ([("content-type", "application/json")], Body::from(pieces.concat())) };
+    let start = tokio::time::Instant::now();
+    let events = futures::stream::iter(pieces.into_iter().zip(0..)).then(move |(event, number)| async move {
+        // Yielding makes each event a write of its own, as a real model's is.
+        match pause {
+            Duration::ZERO => tokio::task::yield_now().await,
+            pause => tokio::time::sleep_until(start + pause * number).await,
         }
+        Ok::<_, Infallible>(event)
     });
-    Ok(address)
-}
-
-async fn answer(
-    request: Request<Incoming>,
-) -> Result<Response<impl Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>>> {
-    let seed = request.headers().get(SEED_HEADER).map_or(Ok(""), |seed| seed.to_str())?.parse()?;
-    let (mut body, mut stream) = (request.into_body(), None);
-    while let Some(frame) = body.frame().await {
-        stream = stream.or(frame?.data_ref().map(|first| first.starts_with(b"{\"stream\"")));
-    }
-    let (_, mut pieces) = reply(seed, stream == Some(true));
-    if let [whole] = &mut pieces[..] {
-        return Ok(Response::builder()
-            .header("content-type", "application/json")
-            .body(Either::Left(Full::from(std::mem::take(whole))))?);
-    }
-    // Yielding makes each event a write of its own, as a real model's is.
-    let events = futures::stream::iter(pieces).then(async |event| {
-        tokio::task::yield_now().await;
-        Ok::<_, Infallible>(Frame::data(Bytes::from(event)))
-    });
-    Ok(Response::builder().header("content-type", "text/event-stream").body(Either::Right(StreamBody::new(events)))?)
+    ([("content-type", "text/event-stream")], Body::from_stream(events))
 }

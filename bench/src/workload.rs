@@ -1,38 +1,22 @@
-//! Seeded chat requests, with about one identifier in every 2 KB of text.
+//! What is asked, and one caller's seeded requests.
 
-use std::sync::LazyLock;
+use std::time::Duration;
 
-use bytes::Bytes;
 use fastrand::Rng;
 
-const CALLS_PER_CONVERSATION: usize = 20;
-const WORDS: &str = "the order was shipped to a customer who asked about our returns policy and whether invoice totals \
-                     include tax when paying by card please check the warehouse status before you reply with details";
+use crate::api::{Api, CHAT};
+use crate::corpus;
 
-/// Already escaped for JSON, and cut only at spaces.
-static CORPUS: LazyLock<String> = LazyLock::new(|| {
-    let (mut random, mut text, words) = (Rng::with_seed(0), String::new(), WORDS.split(' ').collect::<Vec<_>>());
-    while text.len() < 8 << 20 {
-        text += &match random.u32(..1000) {
-            0 => format!("user{}@example.org", random.u16(..)),
-            1 => format!("+1415555{:04}", random.u16(..10_000)),
-            2 => "4111-1111-1111-1111".to_owned(),
-            3..20 => random.u32(..100_000).to_string(),
-            20..50 => r"done.\n".to_owned(),
-            50..55 => r#"\"quoted\""#.to_owned(),
-            55..58 => "订单".to_owned(),
-            _ => words[random.usize(..words.len())].to_owned(),
-        };
-        text.push(' ');
-    }
-    text
-});
+pub(crate) const CALLS_PER_CONVERSATION: usize = 20;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct Workload {
+    pub(crate) api: &'static Api,
     /// The request's size, on average.
     pub(crate) bytes: usize,
-    pub(crate) stream: bool,
+    /// For a streamed reply, the time between its events.
+    pub(crate) stream: Option<Duration>,
+    pub(crate) prompts: Prompts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,51 +27,50 @@ pub(crate) enum Prompts {
     Fresh,
 }
 
-/// About `bytes` of text that no other call has.
-pub(crate) fn text(random: &mut Rng, bytes: usize) -> String {
-    let space_from = |at: usize| at + CORPUS.as_bytes()[at..].iter().position(|&byte| byte == b' ').unwrap_or(0);
-    let start = space_from(random.usize(..CORPUS.len() - bytes - 100));
-    format!("n{:x}{}", random.u64(..), &CORPUS[start..space_from(start + bytes)])
+impl Workload {
+    pub(crate) const fn chat(kibibytes: usize, stream: Option<Duration>) -> Self {
+        Self { api: &CHAT, bytes: kibibytes << 10, stream, prompts: Prompts::Growing }
+    }
+
+    pub(crate) fn path(&self) -> &'static str {
+        self.stream.and(self.api.stream.as_ref()).map_or(self.api.path, |stream| stream.path)
+    }
 }
 
-/// One caller's requests.
 pub(crate) struct Caller {
     random: Rng,
-    shape: Shape,
-    prompts: Prompts,
+    workload: Workload,
     history: String,
     calls: usize,
 }
 
 impl Caller {
-    pub(crate) fn new(shape: Shape, prompts: Prompts, seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), shape, prompts, history: String::new(), calls: 0 }
+    pub(crate) fn new(workload: Workload, seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed), workload, history: String::new(), calls: 0 }
     }
 
-    pub(crate) fn next_request(&mut self) -> Bytes {
-        let bytes = self.shape.bytes;
+    pub(crate) fn next_request(&mut self) -> String {
+        let Workload { api, bytes, stream, prompts } = self.workload;
+        let is_over = self.calls.is_multiple_of(CALLS_PER_CONVERSATION) || self.history.len() > bytes * 3 / 2;
         // A conversation grows from half the size to one and a half times it.
-        if self.prompts == Prompts::Fresh || self.calls == CALLS_PER_CONVERSATION || self.history.len() > bytes * 3 / 2
-        {
+        if prompts == Prompts::Fresh || is_over {
             (self.history, self.calls) = (String::new(), 0);
-            let opening = if self.prompts == Prompts::Fresh { bytes } else { bytes / 2 };
+            let opening = if prompts == Prompts::Fresh { bytes } else { bytes / 2 };
             let count = (opening / 2048).clamp(1, 20) | 1;
-            for number in 0..count {
-                self.say(["user", "assistant"][number % 2], opening / count);
-            }
+            (0..count).for_each(|number| self.say(number % 2 == 1, opening / count));
         } else {
-            self.say("user", bytes / CALLS_PER_CONVERSATION);
+            self.say(false, (bytes / CALLS_PER_CONVERSATION).saturating_sub(1200).max(100));
         }
         self.calls += 1;
-        let stream = if self.shape.stream { r#""stream":true,"stream_options":{"include_usage":true},"# } else { "" };
-        format!(r#"{{{stream}"model":"gpt-4o","messages":[{}]}}"#, &self.history[1..]).into()
+        api.request(&self.history[1..], stream.is_some())
     }
 
     pub(crate) fn hear(&mut self, reply: &str) {
-        self.history.extend([r#",{"role":"assistant","content":""#, reply, r#""}"#]);
+        self.history.extend([",", &self.workload.api.message(true, reply)]);
     }
 
-    fn say(&mut self, role: &str, bytes: usize) {
-        self.history.extend([r#",{"role":""#, role, r#"","content":""#, &text(&mut self.random, bytes), r#""}"#]);
+    fn say(&mut self, is_reply: bool, bytes: usize) {
+        let message = self.workload.api.message(is_reply, &corpus::text(self.random.u64(..), bytes));
+        self.history.extend([",", &message]);
     }
 }

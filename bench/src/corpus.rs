@@ -1,0 +1,68 @@
+//! Seeded text like a support chat's: a long-tailed vocabulary, numbers, dates, links, code and some
+//! Chinese, with about one personal identifier in every 2 KB.
+
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+
+const COMMON_WORDS: &str = "the to and of a you is in for your that it on I with this be can we are or if have as not at will from \
+    order was an please our by account has my any do help payment been customer would need about when there which what more \
+    refund card so email but number check they may information new time should request service also no all how details status \
+    support product use after address invoice shipping thanks before policy price days total issue update team data error item \
+    key delivery user file phone name date available could plan change security token password access report code secret call";
+const SYLLABLES: &str = "ab ac ad al an ar as at be bi bo ca ce ch co com con de di do ed el em en er es est ex fa fi for ge gr ha he \
+    ic id il im in ing ion is it ive la le li lo ly ma me ment mi mo na ne ni no ol om on or ous pa pe per pl po pre pro qu ra re \
+    ri ro sa se sh si so sp st su ta te ter th ti tion to tr ty ul un ur us ve vi wa";
+const VOCABULARY: usize = 20_000;
+const CHINESE: [&str; 4] = ["订单已经发货。", "请问退款什么时候到账？", "谢谢", "我的发票有问题，"];
+
+/// Already escaped for JSON, and cut only at spaces.
+static CORPUS: LazyLock<String> = LazyLock::new(|| {
+    let mut random = Rng::with_seed(0);
+    let mut words: Vec<_> = COMMON_WORDS.split_whitespace().map(str::to_owned).collect();
+    let syllables: Vec<_> = SYLLABLES.split_whitespace().collect();
+    words.resize_with(VOCABULARY, || (0..random.u8(2..5)).filter_map(|_| random.choice(&syllables).copied()).collect());
+    let mut text = String::new();
+    while text.len() < 32 << 20 {
+        text += &sentence(&mut random, &words);
+    }
+    text
+});
+
+fn sentence(random: &mut Rng, words: &[String]) -> String {
+    let mut sentence = String::new();
+    for _ in 0..random.u8(5..22) {
+        sentence += &token(random, words);
+        sentence += if random.u8(..14) == 0 { ", " } else { " " };
+    }
+    sentence.get_mut(..1).map(str::make_ascii_uppercase);
+    sentence.trim_end_matches([',', ' ']).to_owned() + [". ", ". ", ". ", "? ", ": ", r".\n\n- "][random.usize(..6)]
+}
+
+fn token(random: &mut Rng, words: &[String]) -> String {
+    // Zipf's law: a word's frequency falls with its rank.
+    let mut word = || &words[(VOCABULARY as f64).powf(random.f64()) as usize - 1];
+    let (first, second) = (word(), word());
+    match random.u32(..1000) {
+        0 => format!("{first}.{second}{}@example.org", random.u8(..)),
+        1 => format!("+1 415 555 {:04}", random.u16(..10_000)),
+        2 => "4111-1111-1111-1111".to_owned(),
+        3..13 => random.u32(..2000).to_string(),
+        13..17 => format!("${}.{:02}", random.u16(..900), random.u8(..100)),
+        17..19 => format!("2026-{:02}-{:02}", random.u8(1..13), random.u8(1..29)),
+        19..21 => format!("#{}", random.u32(100_000..90_000_000)),
+        21 => format!("https://example.org/{first}/{second}?id={:x}", random.u32(..)),
+        22..24 => format!("`{first}_{second}()`"),
+        24..29 => format!(r#"\"{first}\""#),
+        29..31 => CHINESE[random.usize(..CHINESE.len())].to_owned(),
+        31..34 => format!("{first}’s"),
+        _ => first.clone(),
+    }
+}
+
+/// About `bytes` of text that no other call has. Its first word is `n` and 16 hex digits.
+pub(crate) fn text(seed: u64, bytes: usize) -> String {
+    let space_from = |at: usize| at + CORPUS.as_bytes()[at..].iter().position(|&byte| byte == b' ').unwrap_or(0);
+    let start = space_from(Rng::with_seed(seed).usize(..CORPUS.len() - bytes - 1000));
+    format!("n{seed:016x}{}", &CORPUS[start..space_from(start + bytes)])
+}

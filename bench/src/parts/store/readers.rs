@@ -1,0 +1,74 @@
+//! Times each command and page that reads the store.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::header::{COOKIE, SET_COOKIE};
+use reqwest::redirect::Policy;
+use tracekeep_protocol::control::StoreAccess;
+use tracekeep_service::tls::private_client;
+use tracekeep_tests::{Store, output};
+
+use super::fleet::Kept;
+use crate::Args;
+use crate::table::median;
+
+/// A path is asked for with `GET`; anything else is run as arguments of `tracekeep`.
+const READERS: [&str; 25] = [
+    "/v1/traces/TRACE",
+    "/ui/traces/TRACE",
+    "/ui/conversations/CONVERSATION",
+    "/ui/traces",
+    "/ui/cost",
+    "/ui/scores",
+    "/ui/compliance",
+    "trace TRACE",
+    "conversation CONVERSATION",
+    "export TRACE",
+    "traces",
+    "traces model=o3 cost>0.2 --since 7d",
+    "traces user=USER --since 7d",
+    "traces warehouse --since 7d",
+    "spans output_tokens>890 --since 7d",
+    "cost --since 1d",
+    "cost --by purpose --since 7d",
+    "cost --by model,namespace --since 7d",
+    "cost --by user --since 7d",
+    "fields --since 7d",
+    "fields model --since 7d",
+    "scores --since 7d",
+    "compare 1.4.0 1.5.0 --since 7d",
+    "audit --since 7d",
+    "storage",
+];
+
+pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<Vec<(String, String)>> {
+    let StoreAccess { url, ca, token } = store.root();
+    let client = private_client(&ca)?.redirect(Policy::none()).build()?;
+    let signed_in = client.post(url.clone() + "/ui/sign-in").form(&[("token", &token)]).send().await?;
+    let cookie = signed_in.headers().get(SET_COOKIE).context("cannot sign in")?;
+    let mut timings = Vec::new();
+    for reader in READERS.into_iter().filter(|reader| reader.contains(&args.row)) {
+        let filled = reader
+            .replace("TRACE", &kept.trace)
+            .replace("CONVERSATION", &kept.conversation)
+            .replace("USER", &kept.user);
+        let mut millis = Vec::new();
+        for _ in 0..args.runs {
+            let started = Instant::now();
+            if filled.starts_with('/') {
+                let request = client.get(url.clone() + &filled).bearer_auth(&token).header(COOKIE, cookie);
+                let response = request.send().await?;
+                anyhow::ensure!(response.status().is_success(), "{reader}: {}", response.text().await?);
+                response.bytes().await?;
+            } else {
+                output(&mut store.cli(&Vec::from_iter(filled.split(' '))))
+                    .await
+                    .map_err(|error| anyhow!("{reader}: {error}"))?;
+            }
+            millis.push(started.elapsed().as_secs_f64() * 1e3);
+        }
+        timings.push((format!("`{reader}`"), format!("{:.0} ms", median(millis))));
+    }
+    Ok(timings)
+}
