@@ -104,7 +104,7 @@ async fn fill(store: &Store) -> String {
         ask_as(&sidecar, "kim", &format!("said in the {namespace}")).await;
         sidecar.stop().await;
         let staff = store.home.dir.path().join("staff.csv");
-        std::fs::write(&staff, format!("user,role\nkim,{namespace}")).unwrap();
+        fs::write(&staff, format!("user,role\nkim,{namespace}")).unwrap();
         store.json(&["load", "user", staff.to_str().unwrap(), "-n", namespace]).await;
         let named =
             |key: &str| json!({key: namespace, "gen_ai.agent.name": namespace, "gen_ai.prompt.version": namespace});
