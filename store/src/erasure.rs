@@ -56,10 +56,10 @@ impl Backend {
         let scope = caller.narrow(scope)?;
         let mut target = self.target(&subject, scope.clone(), now_micros()).await?;
         // An earlier erasure in a narrower scope has unlinked the spans that would lead to the rest.
-        let earlier =
-            records::all::<Erasure>(&self.state).await?.into_iter().find(|it| it.target.is_unfinished_part_of(&target));
-        let (unfinished, salt) = earlier.map(|it| (it.target.unfinished, it.salt)).unwrap_or_default();
-        target.unfinished = unfinished;
+        let mut earlier = records::all::<Erasure>(&self.state).await?;
+        earlier.retain(|it| it.target.is_unfinished_part_of(&target));
+        let salt = earlier.iter().max_by_key(|it| it.target.until).and_then(|it| it.salt.clone());
+        target.unfinished = earlier.into_iter().flat_map(|it| it.target.unfinished).collect();
         let mut erasure = Erasure { id: random_id(), target, salt: salt.or(Some(random_id())), receipt: None };
         let mut log = audit::begin(&self.state).await?;
         records::insert(log.db(), &erasure).await?;

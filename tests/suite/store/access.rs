@@ -105,7 +105,8 @@ async fn fill(store: &Store) -> String {
         sidecar.stop().await;
         let staff = store.home.dir.path().join("staff.csv");
         fs::write(&staff, format!("user,role\nkim,{namespace}")).unwrap();
-        store.json(&["load", "user", staff.to_str().unwrap(), "-n", namespace]).await;
+        let token = store.token(&format!("{namespace}-loader --role=admin -n={namespace}")).await;
+        store.json(&["load", "user", staff.to_str().unwrap(), "--token", &token]).await;
         let named =
             |key: &str| json!({key: namespace, "gen_ai.agent.name": namespace, "gen_ai.prompt.version": namespace});
         let mut steps = [
