@@ -15,7 +15,7 @@ use tracekeep_tests::{Process, Store};
 pub(crate) use self::gateway::{Gateway, Peer};
 pub(crate) use self::nginx::Nginx;
 pub(crate) use self::sidecar::{Keeping, Sidecar};
-use crate::load::{Load, Until};
+use crate::load::Load;
 use crate::mock::{self, Mock};
 use crate::network::{REDIRECTED_CALLER, Redirect};
 use crate::usage;
@@ -91,7 +91,8 @@ pub(crate) trait Subject {
 
     /// Its time counts until every span has been delivered.
     async fn measure(&mut self, rig: &Rig, load: &Load) -> Result<Measured> {
-        let warm_up = Load { until: Until::CallsEach(1), ..*load }.run(&rig.mock, self.entrance()).await?;
+        // Memory that is touched for the first time costs far more than it will in the months to follow.
+        let warm_up = load.run(&rig.mock, self.entrance()).await?;
         self.settle(rig, load, warm_up.len() as u64).await?;
         let before = usage::cpu_time(self.process())?;
         let latencies = load.run(&rig.mock, self.entrance()).await?;

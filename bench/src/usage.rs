@@ -19,8 +19,17 @@ pub(crate) fn memory(process: &Process) -> u64 {
     status_bytes(process, "VmRSS:")
 }
 
+/// Without those pages, which the sidecars of a node share.
+pub(crate) fn own_memory(process: &Process) -> u64 {
+    status_bytes(process, "RssAnon:")
+}
+
 pub(crate) fn peak_memory(process: &Process) -> u64 {
     status_bytes(process, "VmHWM:")
+}
+
+pub(crate) fn own_peak_memory(process: &Process) -> u64 {
+    peak_memory(process) - status_bytes(process, "RssFile:")
 }
 
 fn status_bytes(process: &Process, field: &str) -> u64 {

@@ -78,6 +78,7 @@ pub(crate) fn run(
     metrics: &Arc<Metrics>,
 ) -> u64 {
     tracekeep_genai::load_prices();
+    return_freed_memory();
     // Calls wait in the queue meanwhile. A pseudonym under the sidecar's own key matches no other pod's.
     let fetched = (settings.key.version == 0).then(|| store.keys.recv_timeout(KEY_WAIT).ok()).flatten();
     let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
@@ -124,6 +125,16 @@ pub(crate) fn run(
     outbox.observed(metrics.observations.take_new(), SystemTime::now());
     outbox.close();
     calls
+}
+
+/// Decoding the prices leaves 8 MB of gaps in the heap, which glibc would keep for good.
+#[allow(unsafe_code)]
+fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks the heap itself.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 fn random_id<const N: usize>() -> [u8; N] {

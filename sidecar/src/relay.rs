@@ -8,6 +8,7 @@ mod body;
 mod connection;
 mod dial;
 mod exchange;
+mod gather;
 mod headers;
 mod http;
 mod opener;

@@ -18,6 +18,10 @@ use tracekeep_store::{
     write_node_files,
 };
 
+/// Ingest makes a hundred small allocations for each span, and frees them on another thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Keeps spans and their text in ClickHouse, and answers queries.
 #[derive(Parser)]
 #[command(name = "tracekeep-store", version)]

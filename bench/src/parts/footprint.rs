@@ -26,25 +26,24 @@ pub(crate) async fn measure(rig: &Rig, args: &Args) -> Result<Table> {
     let tls = Way { is_tls: true, ..Way::default() };
     let mut sidecar = Sidecar::start(rig, Keeping::Default, tls, &[]).await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
-    table.add("idle", [megabytes(usage::memory(sidecar.process()))]);
+    table.add("idle", [resident(sidecar.process())]);
     sidecar
         .measure(
             rig,
             &Load { connections: 1, until: Until::CallsEach(1), ..Load::new(Workload::chat(1, None), args.length) },
         )
         .await?;
-    table.add("idle, after its first calls", [megabytes(usage::memory(sidecar.process()))]);
+    table.add("idle, after its first calls", [resident(sidecar.process())]);
 
     for (name, keeping, prompts) in [
         ("peak under 64 KB calls, default policy", Keeping::Default, Prompts::Growing),
         ("the same, never-repeated prompts", Keeping::Default, Prompts::Fresh),
         ("the same, everything kept", Keeping::Everything, Prompts::Fresh),
     ] {
-        let load = Load::new(Workload { prompts, ..Workload::chat(64, None) }, 5 * args.length);
-        table.add(
-            name,
-            [megabytes(Sidecar::start(rig, keeping, tls, &[]).await?.measure(rig, &load).await?.peak_bytes)],
-        );
+        let load = Load::new(Workload { prompts, ..Workload::chat(64, None) }, 3 * args.length);
+        let mut sidecar = Sidecar::start(rig, keeping, tls, &[]).await?;
+        sidecar.measure(rig, &load).await?;
+        table.add(name, [at_peak(sidecar.process())]);
     }
 
     // Each stream lasts ten seconds, and all have begun within two.
@@ -59,11 +58,19 @@ pub(crate) async fn measure(rig: &Rig, args: &Args) -> Result<Table> {
     let mut sidecar = Sidecar::start(rig, Keeping::Default, tls, &[]).await?;
     streams.run(&rig.mock, sidecar.entrance()).await?;
     sidecar.settle(rig, &streams, OPEN_STREAMS.into()).await?;
-    table.add("peak with 1,000 open streams", [megabytes(usage::peak_memory(sidecar.process()))]);
+    table.add("peak with 1,000 open streams", [at_peak(sidecar.process())]);
 
     let [unpacked, packed] = image_bytes().await?.map(megabytes);
     table.add("image", [format!("{unpacked}; {packed} to pull")]);
     Ok(table)
+}
+
+fn resident(process: &Process) -> String {
+    format!("{}; {} not shared", megabytes(usage::memory(process)), megabytes(usage::own_memory(process)))
+}
+
+fn at_peak(process: &Process) -> String {
+    format!("{}; {} not shared", megabytes(usage::peak_memory(process)), megabytes(usage::own_peak_memory(process)))
 }
 
 /// Until `/readyz` says so, with a new CA to make.

@@ -17,7 +17,7 @@ use crate::workload::{CALLS_PER_CONVERSATION, Workload};
 
 const CONVERSATIONS: u32 = 200;
 /// The columns, codecs, indexes and order of the Collector's `otel_traces`, less its empty events and links.
-const COLLECTOR_TABLE: &str = "CREATE TABLE default.otel_traces (
+const COLLECTOR_TABLE: &str = "CREATE TABLE tracekeep.otel_traces (
     Timestamp DateTime64(9) CODEC(Delta, ZSTD(1)), TraceId String CODEC(ZSTD(1)), SpanId String CODEC(ZSTD(1)),
     ParentSpanId String CODEC(ZSTD(1)), SpanName LowCardinality(String) CODEC(ZSTD(1)), ServiceName LowCardinality(String) CODEC(ZSTD(1)),
     SpanAttributes Map(LowCardinality(String), String) CODEC(ZSTD(1)), Duration UInt64 CODEC(ZSTD(1)),
@@ -72,9 +72,10 @@ fn gzipped(export: &[u8]) -> Result<u64> {
 async fn in_the_collectors_table(spans: Vec<Span>) -> Result<u64> {
     let shard = Shard::start_cluster(1).await.remove(0);
     let rows: String = spans.into_iter().map(|span| format!("{}\n", collectors_row(span))).collect();
+    shard.execute("CREATE DATABASE tracekeep").await;
     shard.execute(COLLECTOR_TABLE).await;
-    shard.execute(&format!("INSERT INTO default.otel_traces FORMAT JSONEachRow\n{rows}")).await;
-    shard.execute("OPTIMIZE TABLE default.otel_traces FINAL").await;
+    shard.execute(&format!("INSERT INTO tracekeep.otel_traces FORMAT JSONEachRow\n{rows}")).await;
+    shard.execute("OPTIMIZE TABLE tracekeep.otel_traces FINAL").await;
     let bytes =
         shard.execute("SELECT sum(bytes_on_disk) FROM system.parts WHERE table = 'otel_traces' AND active").await;
     Ok(bytes.trim().parse()?)

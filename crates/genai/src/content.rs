@@ -145,7 +145,12 @@ impl Message {
     /// Puts the parts in one form, however the wire spelled them.
     pub(crate) fn new(role: Role, parts: impl IntoIterator<Item = Part>) -> Self {
         let mut parts: Vec<_> = parts.into_iter().filter(|part| part.text() != Some("")).collect();
+        // It may be held for many minutes.
+        parts.shrink_to_fit();
         for part in &mut parts {
+            if let Part::Text { content } | Part::Reasoning { content } = part {
+                content.shrink_to_fit();
+            }
             if let Part::ToolCall { arguments, .. } | Part::ServerToolCall { arguments, .. } = part {
                 match arguments.as_str().map(str::trim) {
                     Some("") => *arguments = json!({}),

@@ -36,7 +36,7 @@ pub use provider::Provider;
 pub use refusal::{Denial, ErrorStyle};
 pub use reply::{Failure, Reply, RpcAnswer};
 pub use reported::{Fields, Reported};
-pub use request::{Asked, Request, Unparsed};
+pub use request::{Asked, Request, SentRequest, Unparsed};
 pub use span::{Attributes, MAX_FACT_BYTES, Span, SpanId, SpanKind, TraceId, Value};
 pub use stream_usage::{UsageChunkFilter, ask_for_usage, may_omit_usage};
 pub use usage::Usage;

@@ -1,5 +1,7 @@
 //! The model providers that we know by their hosts. The sidecar opens TLS to these by default.
 
+use std::sync::LazyLock;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Provider {
     /// As in `gen_ai.provider.name`.
@@ -51,10 +53,15 @@ impl Provider {
     }
 
     pub fn at(host: &str) -> Option<&'static Provider> {
-        let matches = |pattern: &&str| match pattern.split_once('*') {
+        type Pattern = (&'static str, Option<(&'static str, &'static str)>, &'static Provider);
+        static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
+            let of = |it: &'static Provider| it.hosts.iter().map(move |host| (*host, host.split_once('*'), it));
+            PROVIDERS.iter().flat_map(of).collect()
+        });
+        let matches = |(whole, around_star, _): &&Pattern| match around_star {
             Some((start, end)) => host.strip_suffix(end).is_some_and(|rest| rest.starts_with(start)),
-            None => *pattern == host,
+            None => *whole == host,
         };
-        PROVIDERS.iter().find(|provider| provider.hosts.iter().any(matches))
+        PATTERNS.iter().find(matches).map(|(.., provider)| *provider)
     }
 }

@@ -3,12 +3,16 @@
 
 mod body;
 mod parameters;
+mod sent;
+mod split;
 
 use std::borrow::Cow;
 
 use serde_json_borrow::Value;
 
 pub(crate) use self::body::Body;
+pub use self::sent::SentRequest;
+pub(crate) use self::split::Splitter;
 use crate::head::baggage_value;
 use crate::json::{Json, with_json};
 use crate::{Attributes, Document, Message, Operation, Part, RequestHead, Role, Slot, SpanId, TraceId, Unreadable};

@@ -107,6 +107,13 @@ impl Attributes {
         self.0.retain(|(name, _)| name != key);
     }
 
+    /// A copy with room for all that a call's span gains.
+    pub fn with_room(&self) -> Self {
+        let mut copy = Vec::with_capacity(self.0.len() + 48);
+        copy.extend_from_slice(&self.0);
+        Self(copy)
+    }
+
     pub fn append(&mut self, other: &mut Attributes) {
         self.0.append(&mut other.0);
     }

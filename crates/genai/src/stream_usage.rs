@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::json::with_json;
+use crate::request::Splitter;
 use crate::{Provider, RequestHead};
 
 /// Older versions of Azure's API refuse a request that has `stream_options`.
@@ -28,22 +28,22 @@ pub fn may_omit_usage(head: &RequestHead) -> bool {
 /// byte stays as it was.
 pub fn ask_for_usage(body: &[u8]) -> Option<Vec<u8>> {
     memchr::memmem::rfind(body, b"\"stream\"")?;
-    let text = std::str::from_utf8(body).ok()?;
-    let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(text).ok()?;
+    let mut fields = BTreeMap::new();
+    Splitter::fields(body, |key, rest| rest.value().map(|value| _ = fields.insert(key, value))).ok()?;
     // Azure refuses the option together with its own retrieval.
-    if fields.get("stream")?.get() != "true" || fields.contains_key("data_sources") {
+    if *fields.get("stream")? != "true" || fields.contains_key("data_sources") {
         return None;
     }
-    let Some(given) = fields.get("stream_options").map(|raw| raw.get()) else {
-        let (before, after) = text.split_at(text.rfind('}')?);
-        return Some([before, r#","stream_options":{"include_usage":true}"#, after].concat().into());
+    let Some(given) = fields.get("stream_options") else {
+        let (before, after) = body.split_at(memchr::memrchr(b'}', body)?);
+        return Some([before, br#","stream_options":{"include_usage":true}"#, after].concat());
     };
     let mut options = serde_json::from_str::<Option<Map<String, Value>>>(given).ok()?.unwrap_or_default();
     if options.insert("include_usage".into(), true.into()) == Some(true.into()) {
         return None;
     }
-    let start = given.as_ptr().addr() - text.as_ptr().addr();
-    Some([&text[..start], &Value::from(options).to_string(), &text[start + given.len()..]].concat().into())
+    let start = given.as_ptr().addr() - body.as_ptr().addr();
+    Some([&body[..start], Value::from(options).to_string().as_bytes(), &body[start + given.len()..]].concat())
 }
 
 /// Passes an event stream on, event by event, without the chunk that has usage and no choices.

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message as _;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Observed;
@@ -17,6 +18,7 @@ pub const PATH: &str = "/v1/ingest";
 pub const KEY_PATH: &str = "/v1/key";
 /// A batch closes at a few megabytes, but must hold at least one whole call.
 pub const MAX_BATCH_BYTES: usize = 96 << 20;
+const HURRIED_BYTES: usize = 2 << 20;
 
 /// The hash of a redacted message. The same text under other rules is another message, and the id
 /// reveals nothing that the message does not.
@@ -236,6 +238,44 @@ pub enum DecodeError {
     Protobuf(#[from] prost::DecodeError),
 }
 
+/// A batch with only its text decoded, for a sender that may leave some messages out.
+pub struct Outgoing {
+    pub text: Batch,
+    /// The other fields, as they were encoded.
+    rest: Vec<u8>,
+}
+
+impl Outgoing {
+    pub fn decode(mut encoded: Bytes) -> Result<Self, prost::DecodeError> {
+        const CONTENTS: u32 = 5;
+        const MESSAGES: u32 = 6;
+        let (mut text, mut rest, whole) = (Batch::default(), Vec::new(), encoded.clone());
+        while !encoded.is_empty() {
+            let start = whole.len() - encoded.len();
+            let (tag, wire_type) = decode_key(&mut encoded)?;
+            if let CONTENTS | MESSAGES = tag {
+                text.merge_field(tag, wire_type, &mut encoded, DecodeContext::default())?;
+            } else {
+                skip_field(wire_type, tag, &mut encoded, DecodeContext::default())?;
+                rest.extend_from_slice(&whole[start..whole.len() - encoded.len()]);
+            }
+        }
+        Ok(Self { text, rest })
+    }
+
+    pub fn compress(&self) -> io::Result<Vec<u8>> {
+        let mut encoded = Vec::with_capacity(self.rest.len() + self.text.encoded_len());
+        encoded.extend_from_slice(&self.rest);
+        self.text.encode_raw(&mut encoded);
+        compress(&encoded)
+    }
+}
+
+/// A sidecar that has megabytes to send at once is short of CPU before it is short of network.
+fn compress(encoded: &[u8]) -> io::Result<Vec<u8>> {
+    zstd::bulk::compress(encoded, if encoded.len() < HURRIED_BYTES { 1 } else { -7 })
+}
+
 impl Reference {
     pub fn ids(&self) -> &[MessageId] {
         self.ids.as_chunks().0
@@ -256,7 +296,7 @@ impl Batch {
     }
 
     pub fn compress(&self) -> io::Result<Vec<u8>> {
-        zstd::bulk::compress(&self.encode_to_vec(), 1)
+        compress(&self.encode_to_vec())
     }
 
     pub fn decompress(compressed: &[u8]) -> Result<Self, DecodeError> {

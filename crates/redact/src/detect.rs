@@ -24,12 +24,3 @@ pub(crate) fn built_in(folded: &Folded<'_>, key: &str) -> Vec<Hit> {
     number::find(text, key, &mut hits);
     hits
 }
-
-/// Like `Iterator::position`, but tests whole blocks without branching so that it is vectorised.
-pub(crate) fn position(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> Option<usize> {
-    const BLOCK: usize = 32;
-    let (blocks, _) = bytes.as_chunks::<BLOCK>();
-    let clear = blocks.iter().take_while(|block| !block.iter().fold(false, |any, &byte| any | wanted(byte))).count();
-    let start = clear * BLOCK;
-    bytes[start..].iter().position(|&byte| wanted(byte)).map(|at| start + at)
-}

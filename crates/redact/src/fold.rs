@@ -4,7 +4,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::detect::position;
+use crate::scan::Class;
+
+/// The non-ASCII bytes lead the UTF-8 forms of the characters that [`narrow`] changes.
+const SPELLING_STARTS: Class<6> =
+    Class([b'\\'..=b'\\', b'%'..=b'%', 0x1B..=0x1B, 0xC2..=0xC2, 0xE2..=0xE3, 0xEF..=0xEF]);
 
 /// A text in plain spelling, with the way back to offsets in the original.
 pub(crate) struct Folded<'a> {
@@ -17,10 +21,11 @@ impl<'a> Folded<'a> {
     pub(crate) fn new(original: &'a str) -> Self {
         let (mut text, mut anchors) = (String::new(), Vec::new());
         let (mut copied, mut at) = (0, 0);
-        while let Some(skipped) = position(&original.as_bytes()[at..], may_start_spelling) {
+        while let Some(skipped) = SPELLING_STARTS.first_in(&original.as_bytes()[at..]) {
             at += skipped;
             match plain_char(&original[at..]) {
                 Some((plain, length)) => {
+                    text.reserve(original.len() - copied);
                     text.push_str(&original[copied..at]);
                     text.push(plain);
                     at += length;
@@ -44,17 +49,6 @@ impl<'a> Folded<'a> {
         };
         offset(range.start)..offset(range.end)
     }
-}
-
-/// The non-ASCII bytes lead the UTF-8 forms of the characters that [`narrow`] changes.
-fn may_start_spelling(byte: u8) -> bool {
-    (byte == b'\\')
-        | (byte == b'%')
-        | (byte == 0x1B)
-        | (byte == 0xE3)
-        | (byte == 0xC2)
-        | (byte == 0xE2)
-        | (byte == 0xEF)
 }
 
 /// The character that `text` starts by spelling, and the length of that spelling.

@@ -36,7 +36,9 @@ impl Key {
     pub(crate) fn of(written: &str) -> Self {
         let last = written.trim_end_matches(']').bytes().rev().take_while(|byte| !matches!(byte, b'[' | b'.'));
         let letters = last.filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
-        Self(letters.map(|byte| byte.to_ascii_lowercase()).collect())
+        let mut key = Vec::with_capacity(written.len());
+        key.extend(letters.map(|byte| byte.to_ascii_lowercase()));
+        Self(key)
     }
 
     /// One that a schema lists.

@@ -10,6 +10,7 @@ mod fold;
 mod keys;
 mod placeholder;
 mod redactor;
+mod scan;
 mod schema;
 mod scrub;
 mod words;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use tracekeep_budget::{Ask, Estimate, Size, Terms};
-use tracekeep_genai::{ErrorStyle, Format, Operation, RequestHead, Value, attr, spends_unseen};
+use tracekeep_genai::{ErrorStyle, Format, Operation, RequestHead, SentRequest, Value, attr, spends_unseen};
 use tracekeep_policy::{Call, Field, Per, Unit, Window};
 
 use super::limits::Covering;
@@ -33,10 +33,16 @@ pub(crate) struct Placed {
 }
 
 impl Gate {
-    /// `None` if nothing limits the call. `bytes` is the size of a request of which `body` may be a part.
-    pub(crate) fn demand(&self, format: &Format, head: &RequestHead, body: &[u8], bytes: usize) -> Option<Demand> {
+    /// `None` if nothing limits the call. `bytes` is the size of a request of which `sent` may be a part.
+    pub(crate) fn demand(
+        &self,
+        format: &Format,
+        head: &RequestHead,
+        sent: &SentRequest,
+        bytes: usize,
+    ) -> Option<Demand> {
         let (limits, key) = self.with(|state| (state.limits.clone(), state.key.clone()));
-        let request = format.read_request(head, body);
+        let request = sent.request();
         let (asked, path, is_unmetered) = (&request.asked, head.resolved_path(), spends_unseen(head));
         let uses_model = asked.operation.uses_model() || asked.model.is_some() || is_unmetered;
         let call = Call { model: asked.model.as_deref(), ..http_call(head, &path) };
@@ -46,11 +52,11 @@ impl Gate {
             _ => None,
         };
         let stated = [attr::MAX_TOKENS, attr::CHOICE_COUNT].map(count);
-        let user = context_field(&covering.limits.policy, head, &request, Field::User);
+        let user = context_field(&covering.limits.policy, head, request, Field::User);
         Some(Demand {
             style: ErrorStyle::of(format, head, request.rpc_id()),
             model: uses_model.then(|| ModelKey::new((&head.host, head.port), &head.path, asked.model.as_deref())),
-            size: size(asked.operation, Size::tokens_in(body, bytes), stated),
+            size: size(asked.operation, Size::tokens_in(sent.body(), bytes), stated),
             covering,
             user: user.map(|user| key.pseudonym(user.as_bytes())),
             is_unmetered,

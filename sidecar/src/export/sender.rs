@@ -63,17 +63,18 @@ pub(crate) async fn send_all<D: Destination>(spool: &Spool, mut destination: D, 
         let mut suspects = 0_usize;
         while let Some(oldest) = spool.oldest().await {
             let companions = if suspects == 0 { spool.following(oldest, D::MERGED_BYTES) } else { Vec::new() };
-            let (mut entries, mut merged) = (Vec::new(), Vec::new());
+            let (mut entries, mut batches) = (Vec::new(), Vec::new());
             for entry in [oldest].into_iter().chain(companions) {
                 match spool.read(entry).await {
-                    Ok(batch) => _ = (entries.push(entry), merged.extend_from_slice(&batch)),
+                    Ok(batch) => _ = (entries.push(entry), batches.push(batch)),
                     Err(_) => spool.remove(entry, Some("damaged")),
                 }
             }
             if entries.is_empty() {
                 continue;
             }
-            let delivered = destination.deliver(merged.into()).await;
+            let merged = <[Bytes; 1]>::try_from(batches).map_or_else(|several| several.concat().into(), |[only]| only);
+            let delivered = destination.deliver(merged).await;
             if D::IS_THE_STORE {
                 spool.metrics.observations.note_export(!matches!(delivered, Err(DeliveryError::Unavailable(_))));
             }

@@ -8,8 +8,7 @@ use anyhow::anyhow;
 use bytes::Bytes;
 use http::Method;
 use lru::LruCache;
-use prost::Message as _;
-use tracekeep_protocol::ingest::{self, Ack, Batch, MessageId};
+use tracekeep_protocol::ingest::{self, Ack, MessageId, Outgoing};
 
 use super::sender::{DeliveryError, Destination};
 use crate::store::StoreLink;
@@ -28,7 +27,7 @@ impl StoreClient {
         Self { link, stored: LruCache::sparse(REMEMBERED_MESSAGES) }
     }
 
-    async fn post(&self, batch: &Batch) -> Result<Ack, DeliveryError> {
+    async fn post(&self, batch: &Outgoing) -> Result<Ack, DeliveryError> {
         let request = self.link.request(Method::POST, ingest::PATH).await.map_err(DeliveryError::Unavailable)?;
         Ok(DeliveryError::check(request.timeout(TIMEOUT).body(batch.compress()?).send().await?).await?.json().await?)
     }
@@ -39,18 +38,18 @@ impl Destination for StoreClient {
     const IS_THE_STORE: bool = true;
 
     async fn deliver(&mut self, spooled: Bytes) -> Result<(), DeliveryError> {
-        let mut batch = Batch::decode(spooled).map_err(DeliveryError::rejected)?;
-        let (needs, mut seen) = (batch.needs(), HashSet::new());
-        batch.messages.retain(|message| seen.insert(message.id.clone()));
+        let mut batch = Outgoing::decode(spooled).map_err(DeliveryError::rejected)?;
+        let (needs, mut seen) = (batch.text.needs(), HashSet::new());
+        batch.text.messages.retain(|message| seen.insert(message.id.clone()));
         let is_stored = |message: &mut ingest::Message| {
             let id = MessageId::try_from(&*message.id).unwrap_or_default();
             self.stored.get(&id) >= needs.get(&id)
         };
-        let mut left_out: Vec<_> = batch.messages.extract_if(.., is_stored).collect();
+        let mut left_out: Vec<_> = batch.text.messages.extract_if(.., is_stored).collect();
         if !self.post(&batch).await?.missing.is_empty() {
             // The store has lost or erased something, so our memory of it is worth nothing.
             self.stored.clear();
-            batch.messages.append(&mut left_out);
+            batch.text.messages.append(&mut left_out);
             if !self.post(&batch).await?.missing.is_empty() {
                 return Err(DeliveryError::Rejected(anyhow!("the batch refers to messages that it does not hold")));
             }

@@ -16,6 +16,8 @@ use crate::metrics::Metrics;
 
 /// What a string or a JSON value takes beyond its own bytes.
 const OVERHEAD_BYTES: usize = 72;
+/// Its entry in [`Documents`], with the room that such a table keeps spare.
+const INDEX_BYTES: usize = 128;
 
 /// The text of one span.
 pub(super) type Content = Vec<(Slot, Rc<Held>)>;
@@ -62,7 +64,7 @@ impl Held {
         for (name, count) in redacted.counts().iter() {
             metrics.redactions.get_or_create(&[("type", name.to_owned())]).inc_by(count.into());
         }
-        let scanned = Rc::new(Scanned::new(&redacted));
+        let scanned = Rc::new(Scanned::new(&redacted, self.text_bytes));
         *cached = Some(Scan {
             rules: rules.clone(),
             result: scanned.clone(),
@@ -99,7 +101,7 @@ impl Documents {
         }
         if self.by_wire.len() >= self.sweep_at {
             self.by_wire.retain(|_, held| held.strong_count() > 0);
-            self.sweep_at = 1024 + 2 * self.by_wire.len();
+            self.sweep_at = 1024 + self.by_wire.len() * 3 / 2;
         }
         let held = self.hold(unparsed.parse());
         self.by_wire.insert(wire, Rc::downgrade(&held));
@@ -109,7 +111,7 @@ impl Documents {
     pub(super) fn hold(&self, document: Document) -> Rc<Held> {
         let mut scale = Scale::default();
         document.canonical(&mut |tag, bytes| scale.add(tag, bytes));
-        let charge = self.meter.charge(size_of::<Held>() + scale.bytes);
+        let charge = self.meter.charge(size_of::<Held>() + INDEX_BYTES + scale.bytes);
         Rc::new(Held {
             document,
             digest: scale.hash.digest128(),

@@ -16,7 +16,7 @@ use super::sink::{KeptText, Sink, micros};
 use super::turn::Context;
 
 /// Roughly what a span's attributes take.
-const SPAN_BYTES: usize = 2048;
+const SPAN_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct TextLifetimes {
@@ -39,9 +39,9 @@ pub(super) struct HeldStep {
     start: SystemTime,
     end: SystemTime,
     /// Until the sink has been told the verdict on it.
-    span: Option<(Redacted<Span>, Charge)>,
+    span: Option<(Box<Redacted<Span>>, Charge)>,
     content: Content,
-    wire: Option<Wire>,
+    wire: Option<Box<Wire>>,
     own: TextLifetimes,
     /// A stronger reason never shortens what was sent under a weaker.
     sent_raw: Duration,
@@ -59,22 +59,23 @@ impl TextLifetimes {
 impl HeldStep {
     pub(super) fn new(
         span: Redacted<Span>,
-        content: Content,
+        mut content: Content,
         wire: Option<Wire>,
         treatment: &Treatment,
         rules: Rc<Rules>,
         context: &Context<impl Sink>,
     ) -> Self {
+        content.shrink_to_fit();
         Self {
             id: span.id,
             start: span.start,
             end: span.end,
-            span: context.sink.wants_decided().then(|| (span, context.meter.charge(SPAN_BYTES))),
+            span: context.sink.wants_decided().then(|| (span.into(), context.meter.charge(SPAN_BYTES))),
             _charge: context
                 .meter
                 .charge(size_of::<Self>() + size_of_val(&*content) + wire.as_ref().map_or(0, Wire::bytes)),
             content,
-            wire,
+            wire: wire.map(Box::new),
             own: TextLifetimes { raw: treatment.raw, redacted: treatment.redacted },
             sent_raw: Duration::ZERO,
             sent_redacted: Duration::ZERO,
@@ -118,7 +119,7 @@ impl HeldStep {
 
     fn seal(&self, text: &KeptText, context: &mut Context<impl Sink>) {
         let Some(key) = &context.seal_key else { return context.metrics.dropped("raw_text", "no_key") };
-        match key.seal(&[&text.trace_id[..], &self.id].concat(), &original(self.wire.as_ref(), &self.content)) {
+        match key.seal(&[&text.trace_id[..], &self.id].concat(), &original(self.wire.as_deref(), &self.content)) {
             Ok(sealed) => {
                 context.gate.count_content(sealed.bytes().len());
                 context.sink.sealed(text, &sealed, self.sent_raw);

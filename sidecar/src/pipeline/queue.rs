@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use tokio::sync::oneshot;
-use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, Unreadable};
+use tracekeep_genai::{Ending, Format, ReplyReader, RequestHead, RpcAnswer, SentRequest, Unreadable};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::feedback;
 
@@ -40,7 +40,7 @@ pub(crate) struct Began {
     pub(crate) policy: Arc<EffectivePolicy>,
     pub(crate) format: &'static Format,
     pub(crate) head: RequestHead,
-    pub(crate) body: Vec<u8>,
+    pub(crate) sent: SentRequest,
     pub(crate) size: usize,
     pub(crate) unreadable: Option<Unreadable>,
     pub(crate) started: SystemTime,

@@ -80,8 +80,9 @@ pub(crate) struct Scanned {
 }
 
 impl Scanned {
-    pub(super) fn new(document: &Redacted<Document>) -> Self {
-        let json = serde_json::to_vec(&**document).expect("a document has only string keys");
+    pub(super) fn new(document: &Redacted<Document>, text_bytes: usize) -> Self {
+        let mut json = Vec::with_capacity(text_bytes + text_bytes / 16 + 128);
+        serde_json::to_writer(&mut json, &**document).expect("a document has only string keys");
         Self {
             id: message_id(&json),
             json: json.into_boxed_slice().into(),

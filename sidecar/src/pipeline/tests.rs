@@ -11,7 +11,7 @@ use http::{HeaderMap, Method, StatusCode};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tracekeep_budget::Book;
-use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, Span, TraceId, attr, recognise};
+use tracekeep_genai::{Ending, HTTP_TOOL, ReplyReader, RequestHead, SentRequest, Span, TraceId, attr, recognise};
 use tracekeep_policy::{API_VERSION, EffectivePolicy, KIND, KeepReason, Treatment, check_policy};
 use tracekeep_protocol::feedback;
 use tracekeep_protocol::ingest::UsedCandidate;
@@ -120,9 +120,9 @@ impl Rig {
         ticket.send(Began {
             policy: self.policy.clone(),
             format,
-            head,
             size: body.len(),
-            body,
+            sent: SentRequest::read(format, &head, body),
+            head,
             unreadable: None,
             started,
             placed: None,

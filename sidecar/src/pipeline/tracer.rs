@@ -218,19 +218,20 @@ impl<S: Sink> Tracer<S> {
         self.rules.insert(current.unwrap_or_else(|| Rules::new(policy, self.key.clone()).into())).clone()
     }
 
-    fn begin(&mut self, Began { policy, format, head, body, size, unreadable, started, placed }: Began) -> OpenCall {
+    fn begin(&mut self, Began { policy, format, head, sent, size, unreadable, started, placed }: Began) -> OpenCall {
         let rules = self.rules(policy);
-        let request = format.read_request(&head, &body);
+        let request = sent.request();
         let unreadable = unreadable.or(request.asked.unreadable);
-        let caller = Caller::of(&head, &request, &rules);
+        let caller = Caller::of(&head, request, &rules);
         let content: Content =
             request.content.iter().map(|unparsed| (unparsed.slot, self.documents.read(format, unparsed))).collect();
-        let (asked, attributes) = (Asked { bytes: size, unreadable, ..request.asked }, request.attributes);
+        let (asked, attributes) =
+            (Asked { bytes: size, unreadable, ..request.asked.clone() }, request.attributes.with_room());
         let treatment = treatment(&rules.policy, &head, &asked);
         let history = asked.operation.generates().then(|| History::of(&content, caller.conversation.as_deref()));
         // A call with no content is one whose text is never kept, such as an upload.
         let is_whole = rules.policy.may_keep_raw() && treatment.content && unreadable.is_none() && !content.is_empty();
-        let wire = is_whole.then(|| Wire::new(&head, &body, asked.operation.uses_model())).flatten();
+        let wire = is_whole.then(|| Wire::new(&head, sent.body(), asked.operation.uses_model())).flatten();
         let placement = Placement::alone();
         let labels = caller.labels.clone();
         let mut call = OpenCall {

@@ -120,7 +120,8 @@ impl Turn {
             lifetimes: TextLifetimes::default(),
             prompt_version: None,
             revision: 0,
-            steps: VecDeque::new(),
+            // A call and its root, for most.
+            steps: VecDeque::with_capacity(2),
             _charge: meter.charge(2 * size_of::<Self>()),
         }
     }

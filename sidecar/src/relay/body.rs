@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracekeep_genai::{Decompressor, Ending, UsageChunkFilter, ask_for_usage};
 
 use super::exchange::Exchange;
+use super::gather::Gathered;
 
 /// A longer request goes on unedited, and a budget takes it for one that cannot be read.
 const MAX_READ_AHEAD: usize = 32 << 20;
@@ -110,7 +111,7 @@ impl Drop for RequestBody {
 
 pub(super) struct ResponseBody {
     own_text: Option<Bytes>,
-    upstream: Option<Incoming>,
+    upstream: Option<Gathered<Incoming>>,
     exchange: Option<Exchange>,
     usage_filter: Option<Box<(Decompressor, UsageChunkFilter)>>,
     _in_progress: Option<TaskTrackerToken>,
@@ -126,7 +127,7 @@ impl ResponseBody {
     pub(super) fn relayed(upstream: Incoming, exchange: Option<Exchange>, in_progress: TaskTrackerToken) -> Self {
         let mut body = Self {
             own_text: None,
-            upstream: Some(upstream),
+            upstream: Some(Gathered::new(upstream)),
             exchange,
             usage_filter: None,
             _in_progress: Some(in_progress),

@@ -10,7 +10,9 @@ use http::{Method, Response, response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::oneshot;
-use tracekeep_genai::{BodyCopy, Ending, Format, HTTP_TOOL, ReplyReader, RequestHead, Unreadable, recognise};
+use tracekeep_genai::{
+    BodyCopy, Ending, Format, HTTP_TOOL, ReplyReader, RequestHead, SentRequest, Unreadable, recognise,
+};
 use tracekeep_policy::EffectivePolicy;
 
 use super::Relay;
@@ -238,14 +240,14 @@ impl Requesting {
         let wire = (policy.may_keep_raw() && !format.overheard).then(WireResponse::default);
         if routed || !format.overheard {
             let bytes = size.max(head.header("content-length").parse().unwrap_or(0));
-            // A request that breaks the parser counts as one that cannot be read.
-            let demand = gate.and_then(|gate| {
-                let read = catch_unwind(AssertUnwindSafe(|| gate.demand(format, &head, &body, bytes)));
-                read.unwrap_or_else(|_| gate.demand(format, &head, b"", bytes))
-            });
+            let (sent, unreadable) = match catch_unwind(AssertUnwindSafe(|| SentRequest::read(format, &head, body))) {
+                Ok(sent) => (sent, unreadable),
+                Err(_) => (SentRequest::read(format, &head, Vec::new()), Some(Unreadable::Panicked)),
+            };
+            let demand = gate.and_then(|gate| gate.demand(format, &head, &sent, bytes));
             let (placed, heard) = demand.as_ref().is_some_and(Demand::needs_placing).then(oneshot::channel).unzip();
             *asking = demand.map(|demand| Asking { demand, placed: heard }.into());
-            ticket.send(Began { policy, format, head, body, size, unreadable, started, placed });
+            ticket.send(Began { policy, format, head, sent, size, unreadable, started, placed });
         }
         Stage::Responding(format, Ended { wire, ..Ended::pending(ticket) }.into(), listening)
     }

@@ -130,11 +130,14 @@ CREATE TABLE IF NOT EXISTS kept_span_rows (
     keep_reason LowCardinality(String),
     content Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
     findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
-    expires_at DateTime('UTC') CODEC(ZSTD)
+    expires_at DateTime('UTC') CODEC(ZSTD),
+    -- Calls that open alike list mostly the same messages. Side by side, those lists compress to nearly nothing.
+    opening UInt32 DEFAULT xxHash32(arrayStringConcat(arraySlice(content['gen_ai.input.messages'], 1, 2))) CODEC(Delta, ZSTD),
+    INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1
 ) ENGINE = {replacing}(revision)
 PARTITION BY toDate(expires_at)
-ORDER BY (trace_id, span_id, cluster, namespace)
-SETTINGS {settings};
+ORDER BY (opening, trace_id, span_id, cluster, namespace)
+SETTINGS {settings}, index_granularity = 1024;
 
 -- Redacted text, once for each namespace. A later reader that outlives the copy brings a new one.
 -- Of a large message, `body` is a preview and `object` names the whole.

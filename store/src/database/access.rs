@@ -51,10 +51,15 @@ const WRITER_SETTINGS: &str = "
       <mutations_sync>2</mutations_sync>
       <allow_nondeterministic_mutations>1</allow_nondeterministic_mutations>
       <async_insert>0</async_insert>
+      <optimize_on_insert>0</optimize_on_insert>
       <insert_deduplicate>0</insert_deduplicate>
       <insert_quorum>auto</insert_quorum>
       <max_partitions_per_insert_block>0</max_partitions_per_insert_block>";
+const SCOPED_SETTINGS: &str = "
+      <log_queries>0</log_queries>
+      <optimize_move_to_prewhere_if_final>1</optimize_move_to_prewhere_if_final>";
 const READER_SETTINGS: &str = "
+      <optimize_move_to_prewhere_if_final>1</optimize_move_to_prewhere_if_final>
       <readonly>1</readonly>
       <log_queries>0</log_queries>
       <max_bytes_before_external_group_by>700000000</max_bytes_before_external_group_by>
@@ -146,7 +151,8 @@ pub(crate) fn users_file(password: &str, network: &str, more: &str) -> String {
     <default/>
     <tracekeep_store>{WRITER_SETTINGS}
     </tracekeep_store>
-    <tracekeep_scoped><log_queries>0</log_queries></tracekeep_scoped>
+    <tracekeep_scoped>{SCOPED_SETTINGS}
+    </tracekeep_scoped>
     <tracekeep_reader>{READER_SETTINGS}
     </tracekeep_reader>
   </profiles>

@@ -122,4 +122,5 @@ pub(super) const IDLE_ROUTES: About = [
 
 pub(super) const ROUTES_IN_USE: &str = "
     SELECT cluster, namespace, toString(policy_hash) AS hash, groupUniqArrayArray(splitByChar(',', toString(route))) AS routes
-    FROM spans WHERE start_time >= period_start AND start_time < period_end GROUP BY cluster, namespace, hash";
+    FROM (SELECT DISTINCT cluster, namespace, policy_hash, route FROM spans WHERE start_time >= period_start AND start_time < period_end)
+    GROUP BY cluster, namespace, hash";

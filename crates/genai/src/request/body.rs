@@ -1,15 +1,10 @@
 //! Splits a request's JSON without parsing the messages in it.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 use serde_json_borrow::Value;
 
-use super::{Parse, Request, parameters, verbatim};
+use super::{Parse, Request, Splitter, parameters, verbatim};
 use crate::json::Json;
 use crate::{Operation, Slot, Unreadable};
 
@@ -17,15 +12,25 @@ use crate::{Operation, Slot, Unreadable};
 /// unparsed, and the remaining fields parsed.
 pub(crate) struct Body<'a> {
     pub(crate) history: Vec<Cow<'a, str>>,
-    content: Vec<(String, &'a RawValue)>,
+    content: Vec<(Cow<'a, str>, &'a str)>,
     settings: Value<'a>,
 }
 
 impl<'a> Body<'a> {
     pub(crate) fn read(body: &'a [u8], history: &[&str], content: &[&str]) -> Result<Self, Unreadable> {
-        let text = std::str::from_utf8(body).map_err(|_| Unreadable::Malformed)?;
-        let visitor = BodyVisitor { history, content };
-        serde_json::Deserializer::from_str(text).deserialize_map(visitor).map_err(|_| Unreadable::Malformed)
+        let (mut said, mut unparsed, mut settings) = (Vec::new(), Vec::new(), Vec::new());
+        Splitter::fields(body, |key, rest| {
+            match key {
+                key if history.contains(&&*key) => said = messages(rest)?,
+                key if content.contains(&&*key) => unparsed.push((key, rest.value()?)),
+                Cow::Borrowed(key) => {
+                    settings.push((key, serde_json::from_str(rest.value()?).map_err(|_| Unreadable::Malformed)?))
+                }
+                Cow::Owned(_) => _ = rest.value()?,
+            }
+            Ok(())
+        })?;
+        Ok(Self { history: said, content: unparsed, settings: Value::Object(settings.into()) })
     }
 
     /// A request with what most APIs spell alike: the model, the stream switch and the parameters.
@@ -51,72 +56,15 @@ impl<'a> Body<'a> {
 
     /// The first of `keys` that has a value.
     pub(crate) fn content(&self, keys: &[&str]) -> Option<Cow<'a, str>> {
-        let mut given = self.content.iter().filter(|(name, _)| keys.contains(&&**name)).map(|(_, raw)| raw.get());
+        let mut given = self.content.iter().filter(|(name, _)| keys.contains(&&**name)).map(|(_, json)| *json);
         given.find(|json| !matches!(*json, "null" | "[]" | "\"\"")).map(Cow::Borrowed)
     }
 }
 
-struct BodyVisitor<'k> {
-    history: &'k [&'k str],
-    content: &'k [&'k str],
-}
-
-impl<'de> Visitor<'de> for BodyVisitor<'_> {
-    type Value = Body<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Body<'de>, A::Error> {
-        let (mut history, mut content, mut settings) = (Vec::new(), Vec::new(), Vec::new());
-        while let Some(key) = map.next_key::<Value<'de>>()? {
-            match key {
-                Value::Str(key) if self.history.contains(&&*key) => history = map.next_value_seed(History)?,
-                Value::Str(key) if self.content.contains(&&*key) => content.push((key.into_owned(), map.next_value()?)),
-                Value::Str(Cow::Borrowed(key)) => settings.push((key, map.next_value()?)),
-                _ => _ = map.next_value::<&RawValue>()?,
-            }
-        }
-        Ok(Body { history, content, settings: Value::Object(settings.into()) })
-    }
-}
-
 /// A list of messages, or the lone one that some APIs take in its place.
-struct History;
-
-impl<'de> DeserializeSeed<'de> for History {
-    type Value = Vec<Cow<'de, str>>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for History {
-    type Value = Vec<Cow<'de, str>>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list or a string")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let next = || items.next_element::<&RawValue>().transpose();
-        // A prompt given as token ids is no list of messages.
-        let messages = std::iter::from_fn(next)
-            .filter(|item| !item.as_ref().is_ok_and(|raw| raw.get().starts_with(char::is_numeric)));
-        messages.map(|item| item.map(|raw| Cow::Borrowed(raw.get()))).collect()
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(vec![Cow::Owned(serde_json::Value::from(text).to_string())])
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, lone: A) -> Result<Self::Value, A::Error> {
-        Ok(vec![Cow::Owned(serde_json::Value::deserialize(MapAccessDeserializer::new(lone))?.to_string())])
-    }
-
-    fn visit_unit<E>(self) -> Result<Self::Value, E> {
-        Ok(Vec::new())
-    }
+fn messages<'a>(rest: &mut Splitter<'a>) -> Result<Vec<Cow<'a, str>>, Unreadable> {
+    let items = rest.items()?.map_or_else(|| rest.value().map(|lone| vec![lone]), Ok)?;
+    // A prompt given as token ids is no list of messages.
+    let is_message = |item: &&str| *item != "null" && !item.starts_with(char::is_numeric);
+    Ok(items.into_iter().filter(is_message).map(Cow::Borrowed).collect())
 }

@@ -141,7 +141,7 @@ impl Sink {
     fn event(&mut self, name: &[u8], bytes: &[u8], intact: bool) {
         let (reply, name) = (&mut self.reply, std::str::from_utf8(name).unwrap_or_default());
         let (uses_model, refused) = (self.format.operation.uses_model(), self.status.as_u16() >= 400);
-        let text = String::from_utf8_lossy(bytes);
+        let text = simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         match serde_json::from_str::<Value<'_>>(&text) {
             Ok(value) if refused && !self.format.reads_errors => {
                 Json(&value).items().for_each(|error| reply.fail(error))

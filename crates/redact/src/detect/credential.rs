@@ -1,8 +1,9 @@
 //! Passwords and tokens of no known shape: after a telling key, or in a URL.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 
 use crate::Detector;
 use crate::finding::Hit;
@@ -10,7 +11,12 @@ use crate::fold::Folded;
 use crate::keys::{self, Form, Key};
 
 /// Besides `:` and `=`, the end of each leads from a key to its value: "my password is", 密码是.
-const LINKS: [(&str, &str); 4] = [(" is ", " is "), ("是", "是"), ("为", "为"), ("--password ", " ")];
+static LINKS: LazyLock<[(Finder<'_>, &str); 4]> = LazyLock::new(|| {
+    [(" is ", " is "), ("是", "是"), ("为", "为"), ("--password ", " ")]
+        .map(|(sought, link)| (Finder::new(sought), link))
+});
+static USER_OPTIONS: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [" -u ", " --user "].map(Finder::new));
+static SCHEME_END: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("://"));
 const SCHEMES: [&str; 5] = ["Bearer ", "bearer ", "Basic ", "Token ", "token "];
 const LONGEST_COMMAND: usize = 512;
 const QUOTES: [char; 3] = ['"', '\'', '`'];
@@ -26,17 +32,17 @@ pub(super) fn find(folded: &Folded<'_>, hits: &mut Vec<Hit>) {
         Form::Bare => false,
     });
     let mut found: Vec<_> = entries.into_iter().map(|entry| entry.value).collect();
-    for option in [" -u ", " --user "] {
-        found
-            .extend(memmem::find_iter(text.as_bytes(), option).filter_map(|at| curl_password(text, at + option.len())));
-    }
-    found.extend(memmem::find_iter(text.as_bytes(), "://").filter_map(|at| url_password(folded, at)));
+    found.extend(USER_OPTIONS.iter().flat_map(|option| ends(option, text)).filter_map(|at| curl_password(text, at)));
+    found.extend(SCHEME_END.find_iter(text.as_bytes()).filter_map(|at| url_password(folded, at)));
     bare_values(text, memchr::memchr2_iter(b':', b'=', text.as_bytes()).map(|at| at..at + 1), &mut found);
-    for (sought, link) in LINKS {
-        let ends = memmem::find_iter(text.as_bytes(), sought).map(|at| at + sought.len());
-        bare_values(text, ends.map(|end| end - link.len()..end), &mut found);
+    for (sought, link) in &*LINKS {
+        bare_values(text, ends(sought, text).map(|end| end - link.len()..end), &mut found);
     }
     hits.extend(found.into_iter().map(|range| Hit { detector: Detector::Credential, range }));
+}
+
+fn ends(sought: &Finder<'_>, text: &str) -> impl Iterator<Item = usize> {
+    sought.find_iter(text.as_bytes()).map(|at| at + sought.needle().len())
 }
 
 fn url_password(folded: &Folded<'_>, colon: usize) -> Option<Range<usize>> {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::{card, iban, ip, national_id, phone, position};
+use super::{card, iban, ip, national_id, phone};
 use crate::Detector;
 use crate::finding::Hit;
+use crate::scan::Class;
 
 /// The shortest phone number and the longest card number.
 const DIGITS: std::ops::RangeInclusive<usize> = 7..=19;
@@ -69,7 +70,7 @@ impl Number<'_> {
 
 pub(super) fn find(text: &str, key: &str, hits: &mut Vec<Hit>) {
     let (bytes, mut at) = (text.as_bytes(), 0);
-    while let Some(start) = position(&bytes[at..], |byte| byte.is_ascii_digit()).map(|skipped| at + skipped) {
+    while let Some(start) = Class([b'0'..=b'9']).first_in(&bytes[at..]).map(|skipped| at + skipped) {
         let (groups, count) = groups_from(bytes, start);
         let hit = hit(Detector::Iban, iban::locate(bytes, start))
             .or_else(|| hit(Detector::Ip, ip::locate_v4(text, start, key)))

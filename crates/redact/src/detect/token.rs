@@ -7,8 +7,11 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use crate::Detector;
 use crate::finding::Hit;
+use crate::scan::Class;
 
 const SHORTEST: usize = 20;
+/// All that the shapes are made of. Prose has few long runs of these, so it seldom meets the pattern.
+const IN_TOKENS: Class<6> = Class([b'a'..=b'z', b'A'..=b'Z', b'-'..=b'9', b'_'..=b'_', b'+'..=b'+', b'='..=b'=']);
 const VENDOR_KEYS: [&str; 26] = [
     r"sk-[\w-]{20,}",                         // OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse
     r"[sr]k_(?:live|test)_[[:alnum:]]{16,}",  // Stripe
@@ -43,22 +46,30 @@ const PRIVATE_KEY: &str = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----
 const KEY_LINE_BYTES: usize = 40;
 const KEY_LINE_REACH: usize = 256;
 
-static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
-    let shapes = format!(r"\b(?:{}|{JWT})|{PRIVATE_KEY}", VENDOR_KEYS.join("|"));
-    RegexBuilder::new(&shapes).unicode(false).build().expect("the shapes are constants")
-});
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| shape(&format!(r"\b(?:{}|{JWT})", VENDOR_KEYS.join("|"))));
+static KEY_HEADERS: LazyLock<Regex> = LazyLock::new(|| shape(PRIVATE_KEY));
+
+fn shape(pattern: &str) -> Regex {
+    RegexBuilder::new(pattern).unicode(false).build().expect("the shapes are constants")
+}
 
 pub(super) fn find(text: &[u8], hits: &mut Vec<Hit>) {
     if text.len() < SHORTEST {
         return;
     }
-    hits.extend(SHAPES.find_iter(text).filter_map(|shape| match shape.as_bytes() {
-        [b'-', ..] => Some(Hit { detector: Detector::PrivateKey, range: private_key(text, shape.range())? }),
-        [b'e', ..] => Some(Hit { detector: Detector::Jwt, range: shape.range() }),
-        // `sk-learn-and-other-libraries` is only words.
-        key if key.iter().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(byte)) => None,
-        _ => Some(Hit { detector: Detector::ApiKey, range: shape.range() }),
-    }));
+    let keys = KEY_HEADERS.find_iter(text).filter_map(|header| private_key(text, header.range()));
+    hits.extend(keys.map(|range| Hit { detector: Detector::PrivateKey, range }));
+    IN_TOKENS.long_runs(text, SHORTEST, |run| {
+        for token in TOKENS.find_iter(&text[run.clone()]) {
+            let detector = match token.as_bytes() {
+                [b'e', ..] => Detector::Jwt,
+                // `sk-learn-and-other-libraries` is only words.
+                key if key.iter().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(byte)) => continue,
+                _ => Detector::ApiKey,
+            };
+            hits.push(Hit { detector, range: run.start + token.start()..run.start + token.end() });
+        }
+    });
 }
 
 /// Through the closing line, or to the end of a text that was cut. A header with no key after it is code.

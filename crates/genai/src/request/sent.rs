@@ -1,0 +1,28 @@
+//! A request together with the bytes that it borrows from, so that it is read once for all threads.
+
+use super::Request;
+use crate::{Format, RequestHead};
+
+self_cell::self_cell!(
+    struct Borrowing {
+        owner: Vec<u8>,
+        #[covariant]
+        dependent: Request,
+    }
+);
+
+pub struct SentRequest(Borrowing);
+
+impl SentRequest {
+    pub fn read(format: &Format, head: &RequestHead, body: Vec<u8>) -> Self {
+        Self(Borrowing::new(body, |body| format.read_request(head, body)))
+    }
+
+    pub fn body(&self) -> &[u8] {
+        self.0.borrow_owner()
+    }
+
+    pub fn request(&self) -> &Request<'_> {
+        self.0.borrow_dependent()
+    }
+}
