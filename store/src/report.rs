@@ -60,7 +60,7 @@ impl<'a> Auditor<'a> {
 
     async fn rows(&self, sql: &str) -> Result<Vec<Row>> {
         let bounds = format!(
-            "toDateTime({}, 'UTC') AS period_start, toDateTime({}, 'UTC') AS period_end",
+            "toDateTime({}, 'UTC') AS period_start, toDateTime({}, 'UTC') AS period_end, toDateTime64(period_end, 6) AS exact_end",
             self.since, self.until
         );
         let reader = self.backend.database.reading(Reader::Facts, &self.scope);

@@ -15,7 +15,7 @@ CREATE OR REPLACE VIEW spans_with_messages {scoped} AS
 SELECT trace_id, span_id, start_time FROM all_kept_spans ARRAY JOIN flatten(mapValues(content)) AS message
 WHERE (cluster, namespace, message) GLOBAL IN (
     SELECT cluster, namespace, id FROM all_messages
-    WHERE multiSearchAnyCaseInsensitiveUTF8(body, [{plain:String}, {nested:String}]) AND arrayExists(
+    WHERE (positionCaseInsensitiveUTF8(body, {plain:String}) > 0 OR positionCaseInsensitiveUTF8(body, {nested:String}) > 0) AND arrayExists(
         words -> positionCaseInsensitiveUTF8(
             replaceRegexpAll(replaceRegexpAll(body, '"(role|type)":"[a-z_]+"|"(parts|content|id|name|arguments|response|mime_type|size|hash)":', ''), '(\\\\\\\\)|\\\\[nrt]', '\\1\n'),
             replaceRegexpAll(words, '(\\\\\\\\)|\\\\[nrt]', '\\1\n')) > 0,

@@ -98,7 +98,7 @@ fn within(since: i64, until: i64, scope: &Scope) -> String {
     let lists = [("cluster", &scope.clusters), ("namespace", &scope.namespaces)]
         .into_iter()
         .filter(|(_, names)| !names.is_empty());
-    let period = format!("start_time >= toDateTime({since}) AND start_time < toDateTime({until})");
+    let period = format!("start_time >= toDateTime({since}) AND start_time < toDateTime64({until}, 6)");
     lists.fold(period, |sql, (column, names)| format!("{sql} AND {column} IN ('{}')", names.join("', '")))
 }
 

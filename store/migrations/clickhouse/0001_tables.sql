@@ -51,11 +51,17 @@ CREATE TABLE IF NOT EXISTS span_rows (
         OR (is_call AND (generates OR operation IN ('embeddings', 'rerank')) AND NOT booleans['tracekeep.usage.pending']),
     -- An HTTP call under a tool is part of that tool's work.
     is_tool_call Bool DEFAULT operation = 'execute_tool' AND (tool_name != '' OR parent_span_id = ''),
+    -- The report reads these of every span, and a whole map costs several times as much.
+    destination LowCardinality(String) DEFAULT if(mapContains(strings, 'server.address'), strings['server.address'], provider),
+    is_high_risk Bool DEFAULT booleans['tracekeep.high_risk'],
+    exceeded_budgets Array(String) DEFAULT string_lists['tracekeep.budget.exceeded'] CODEC(ZSTD),
+    finding_types Array(String) DEFAULT arrayMap(key -> substring(key, 20), arrayFilter(key -> startsWith(key, 'tracekeep.findings.'), mapKeys(integers))) CODEC(ZSTD),
     received_at DateTime('UTC') DEFAULT now() CODEC(T64, ZSTD),
     expires_at DateTime('UTC') CODEC(Delta, ZSTD),
     INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_response response_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 1,
+    INDEX by_user user_key TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_reported_trace reported_trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_arrival received_at TYPE minmax GRANULARITY 1,
     INDEX by_expiry expires_at TYPE minmax GRANULARITY 1

@@ -61,6 +61,7 @@ const SCOPED_SETTINGS: &str = "
 const READER_SETTINGS: &str = "
       <optimize_move_to_prewhere_if_final>1</optimize_move_to_prewhere_if_final>
       <readonly>1</readonly>
+      <max_query_size>4194304</max_query_size>
       <log_queries>0</log_queries>
       <max_bytes_before_external_group_by>700000000</max_bytes_before_external_group_by>
       <max_bytes_before_external_sort>700000000</max_bytes_before_external_sort>

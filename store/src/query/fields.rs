@@ -45,7 +45,7 @@ pub(super) const FIELDS: [Known; 45] = [
     ("error_type", Text, "s.error_type", ""),
     ("finish_reason", Text, "s.string_lists['gen_ai.response.finish_reasons'][1]", "In the provider's spelling."),
     ("retry", Boolean, "s.is_retry", ""),
-    ("high_risk", Boolean, "s.booleans['tracekeep.high_risk']", ""),
+    ("high_risk", Boolean, "s.is_high_risk", ""),
     ("kept", Boolean, "k.reason != ''", "Whether the turn's text is held."),
     ("keep_reason", Text, "k.reason", ""),
     ("cost", Number, "toFloat64(s.cost_usd)", "In dollars."),

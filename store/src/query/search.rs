@@ -1,7 +1,7 @@
 //! Finds traces and spans, a page at a time. A page is looked for in the last hour before the last day, and so on,
 //! since the rows lie in the order of time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use tracekeep_protocol::query::{SpanList, SpanSearch, Totals, TraceList, TraceSearch, TraceSpan, TraceSummary};
 
@@ -46,16 +46,18 @@ impl Warehouse<'_> {
         let page = async {
             let mut found = Vec::new();
             for from in after.windows(&selection) {
-                // Some of them will turn out to have begun before the window.
+                // Some of them will turn out to have begun before the window, and belong further down the list.
                 let sql = format!(
-                    "SELECT {SUMMARY}, {SUMS} FROM {} GROUP BY s.trace_id HAVING {} AND {later} ORDER BY start DESC, trace_id DESC LIMIT {}",
-                    selection.spans_from(from),
+                    "SELECT s.trace_id AS trace_id, min({START}) AS start FROM {} GROUP BY s.trace_id HAVING {} AND {later}
+                     ORDER BY start DESC, trace_id DESC LIMIT {}",
+                    selection.traces_from(from),
                     selection.of_traces(),
                     2 * limit + 1
                 );
-                found = rows::<TraceSummary>(selection.query(&sql)).await?;
-                if found.len() > limit {
-                    self.drop_begun_before(&mut found, selection.since..from).await?;
+                let chosen = selection.query(&sql).fetch_all::<(String, i64)>().await?;
+                if chosen.len() > limit || from == selection.since {
+                    found = self.summaries(chosen.into_iter().map(|(id, _)| id).collect(), &selection).await?;
+                    found.retain(|trace| trace.start >= from * 1_000_000);
                 }
                 if found.len() > limit {
                     break;
@@ -96,34 +98,30 @@ impl Warehouse<'_> {
         Ok(SpanList { spans, next })
     }
 
-    /// They were judged by a part of themselves, and belong further down the list.
-    async fn drop_begun_before(&self, found: &mut Vec<TraceSummary>, earlier: std::ops::Range<i64>) -> Result<()> {
-        const BEGUN: &str = "SELECT DISTINCT trace_id FROM spans WHERE trace_id IN ? AND start_time >= toDateTime(?) AND start_time < toDateTime(?)";
-        if !earlier.is_empty() {
-            let begun = self.query(Reader::Facts, BEGUN).bind(ids(found)).bind(earlier.start).bind(earlier.end);
-            let begun: HashSet<_> = begun.fetch_all::<String>().await?.into_iter().collect();
-            found.retain(|trace| !begun.contains(&trace.trace_id));
-        }
-        Ok(())
+    /// Over the whole period. Summing up only a page's traces costs a third of summing up all.
+    async fn summaries(&self, ids: Vec<String>, selection: &Selection<'_>) -> Result<Vec<TraceSummary>> {
+        let sql = format!(
+            "SELECT {SUMMARY}, {SUMS} FROM (SELECT * FROM steps WHERE trace_id IN ? AND {}) AS s
+             GROUP BY s.trace_id ORDER BY start DESC, trace_id DESC",
+            selection.period_from(selection.since)
+        );
+        rows(self.query(Reader::Facts, &sql).bind(ids)).await
     }
 
     pub(super) async fn add_keep_reasons(&self, traces: &mut [TraceSummary]) -> Result<()> {
         const KEPT: &str = "SELECT trace_id, toString(argMax(keep_reason, revision)) FROM kept_spans WHERE trace_id IN ? GROUP BY trace_id";
-        let kept = self.query(Reader::Facts, KEPT).bind(ids(traces)).fetch_all::<(String, String)>().await?;
+        let ids = Vec::from_iter(traces.iter().map(|trace| &trace.trace_id));
+        let kept = self.query(Reader::Facts, KEPT).bind(ids).fetch_all::<(String, String)>().await?;
         let mut kept: HashMap<_, _> = kept.into_iter().collect();
         traces.iter_mut().for_each(|trace| trace.keep_reason = kept.remove(&trace.trace_id).unwrap_or_default());
         Ok(())
     }
 }
 
-fn ids(traces: &[TraceSummary]) -> Vec<&str> {
-    traces.iter().map(|trace| &*trace.trace_id).collect()
-}
-
 async fn totals(selection: &Selection<'_>) -> Result<Option<Totals>> {
     let sums =
         ["calls", "input_tokens", "output_tokens", "cost", "unpriced_calls"].map(|it| format!("sum(t.{it}) AS {it}"));
-    let (spans, conditions) = (selection.spans(), selection.of_traces());
+    let (spans, conditions) = (selection.traces_from(selection.since), selection.of_traces());
     let sql = if selection.is_everything() {
         format!("SELECT uniqExact(cityHash64(s.trace_id)) AS traces, {SUMS} FROM {spans}")
     } else {

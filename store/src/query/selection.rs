@@ -42,6 +42,8 @@ pub(super) struct Selection<'a> {
     joins: [bool; JOINS.len()],
     of_spans: Vec<String>,
     of_traces: Vec<String>,
+    /// Those of `of_spans` that name an id, and so fit few traces.
+    of_ids: Vec<String>,
     text_joins: Vec<String>,
 }
 
@@ -69,6 +71,7 @@ impl<'a> Warehouse<'a> {
             joins: Default::default(),
             of_spans,
             of_traces,
+            of_ids: Vec::new(),
             text_joins: Vec::new(),
         };
         filter.conditions.iter().try_for_each(|condition| selection.add(condition))?;
@@ -87,8 +90,9 @@ impl Selection<'_> {
         format!("{{p{}:String}}", self.parameters.len() - 1)
     }
 
+    /// Given an end with no fractions, ClickHouse 26.7 can skip the rows of the last second before it.
     pub(super) fn period_from(&self, since: i64) -> String {
-        format!("start_time >= toDateTime({since}, 'UTC') AND start_time < toDateTime({}, 'UTC')", self.until)
+        format!("start_time >= toDateTime({since}, 'UTC') AND start_time < toDateTime64({}, 6, 'UTC')", self.until)
     }
 
     /// What follows `FROM`.
@@ -97,13 +101,25 @@ impl Selection<'_> {
     }
 
     pub(super) fn spans_from(&self, since: i64) -> String {
+        self.joined(since, "")
+    }
+
+    /// For grouping by trace: without the traces that an index can rule out.
+    pub(super) fn traces_from(&self, since: i64) -> String {
+        let having =
+            |test| format!(" AND trace_id GLOBAL IN (SELECT trace_id FROM steps AS s WHERE {{period}} AND {test})");
+        self.joined(since, &self.of_ids.iter().map(having).collect::<String>())
+    }
+
+    fn joined(&self, since: i64, narrowing: &str) -> String {
         let joins = JOINS.iter().zip(self.joins).filter(|(_, is_used)| *is_used);
         let joins: String = joins
             .map(|((_, join), _)| *join)
             .chain(self.text_joins.iter().map(String::as_str))
             .map(|join| format!(" LEFT JOIN {join}"))
             .collect();
-        format!("(SELECT * FROM steps WHERE {{period}}) AS s{joins}").replace("{period}", &self.period_from(since))
+        format!("(SELECT * FROM steps WHERE {{period}}{narrowing}) AS s{joins}")
+            .replace("{period}", &self.period_from(since))
     }
 
     /// What follows `WHERE`.
@@ -200,6 +216,7 @@ impl Selection<'_> {
             _ => return Err(unfit("=, != or ~")),
         };
         let of = |sql: &str| format!("ifNull({}, 0)", test.replace("{it}", &format!("({sql})")));
+        self.of_ids.extend((kind == FieldKind::Id && *op == Operator::Is).then(|| test.replace("{it}", &sql)));
         let not = if is_negated { "NOT " } else { "" };
         self.of_traces
             .push(not.to_owned() + &of_trace.map_or_else(|| format!("max({})", of(&sql)), |whole| of(&whole)));

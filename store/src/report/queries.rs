@@ -1,5 +1,6 @@
 //! The report's sections that are one query each, with their names, titles and notes. Each query can
-//! use `period_start` and `period_end`, and runs within the caller's scope.
+//! use `period_start` and `period_end`, and runs within the caller's scope. A time with fractions must be compared
+//! with `exact_end`, or ClickHouse 26.7 can skip the rows of the last second.
 
 type About = [&'static str; 3];
 
@@ -32,13 +33,14 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
     ),
     (
         ["traffic", "Traffic", "An erasure of a user cannot reach turns that name none. Each policy hash leads to its rules."],
-        "SELECT cluster, namespace, workload, countIf(asks) AS turns, countIf(asks AND NOT names_user) AS turns_without_user,
-                sum(own_calls) AS calls, sum(cost) AS cost_usd, arraySort(groupUniqArrayArray(20)(hashes)) AS policy_hashes
+        "SELECT cluster, namespace, workload, uniqExactIf(turn, asks) AS turns,
+                uniqExactIf(turn, asks OR names_user) - uniqExactIf(turn, names_user) AS turns_without_user,
+                countIf(is_call) AS calls, toDecimal128(sum(ifNull(cost_nanos, 0)), 9) / 1000000000 AS cost_usd,
+                arraySort(groupUniqArray(20)(policy_hash)) AS policy_hashes
          FROM (
-             SELECT cluster, namespace, workload, max(operation IN ('chat', 'generate_content', 'text_completion', 'invoke_agent')) AS asks,
-                    max(user_key != '' OR is_erased) AS names_user, countIf(is_call) AS own_calls, sum(ifNull(s.cost_usd, 0)) AS cost,
-                    groupUniqArray(toString(policy_hash)) AS hashes
-             FROM spans AS s WHERE start_time >= period_start AND start_time < period_end GROUP BY cluster, namespace, workload, trace_id
+             SELECT cluster, namespace, workload, is_call, cost_nanos, policy_hash, cityHash64(trace_id) AS turn,
+                    generates OR operation = 'invoke_agent' AS asks, user_key != '' OR is_erased AS names_user
+             FROM spans WHERE start_time >= period_start AND start_time < exact_end
          ) GROUP BY cluster, namespace, workload ORDER BY cluster, namespace, workload",
     ),
     (
@@ -50,7 +52,7 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
         ],
         ", risky AS (
              SELECT DISTINCT cluster, namespace, route, trace_id FROM spans
-             WHERE booleans['tracekeep.high_risk'] AND start_time >= period_start AND start_time < period_end
+             WHERE is_high_risk AND start_time >= period_start AND start_time < exact_end
          )
          SELECT cluster, namespace, route, count() AS turns, countIf(is_whole) AS captured, countIf(NOT is_whole AND is_recent) AS pending,
                 turns - captured - pending AS missed, groupArrayIf(3)(trace_id, NOT is_whole AND NOT is_recent) AS missed_traces
@@ -58,7 +60,7 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
              SELECT trace_id, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
              FROM (
                  SELECT trace_id, span_id, received_at FROM spans
-                 WHERE start_time >= period_start - INTERVAL 1 DAY AND start_time < period_end + INTERVAL 1 DAY
+                 WHERE start_time >= period_start - INTERVAL 1 DAY AND start_time < exact_end + INTERVAL 1 DAY
                    AND trace_id GLOBAL IN (SELECT trace_id FROM risky)
              ) AS s LEFT JOIN (
                  SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE trace_id GLOBAL IN (SELECT trace_id FROM risky)
@@ -73,26 +75,25 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
         ],
         "SELECT cluster, namespace, workload, destination, type, count() AS calls
          FROM (
-             SELECT cluster, namespace, workload, trace_id, span_id, if(mapContains(strings, 'server.address'), strings['server.address'], toString(provider)) AS destination,
-                    arrayMap(key -> substring(key, 20), arrayFilter(key -> startsWith(key, 'tracekeep.findings.'), mapKeys(integers))) AS scanned
-             FROM spans WHERE is_call AND start_time >= period_start AND start_time < period_end
+             SELECT cluster, namespace, workload, trace_id, span_id, destination, finding_types
+             FROM spans WHERE is_call AND start_time >= period_start AND start_time < exact_end
          ) AS s LEFT JOIN (
              SELECT trace_id, span_id, mapKeys(findings) AS kept FROM captures
-             WHERE notEmpty(findings) AND start_time >= period_start AND start_time < period_end
+             WHERE notEmpty(findings) AND start_time >= period_start AND start_time < exact_end
          ) AS c USING (trace_id, span_id)
-         ARRAY JOIN arrayDistinct(arrayConcat(CAST(scanned, 'Array(String)'), CAST(kept, 'Array(String)'))) AS type
+         ARRAY JOIN arrayDistinct(arrayConcat(finding_types, CAST(kept, 'Array(String)'))) AS type
          GROUP BY cluster, namespace, workload, destination, type ORDER BY cluster, namespace, workload, destination, type",
     ),
     (
         ["unread", "Connections that were not read", "Those that a sidecar tunnelled, that went around it, or whose client rejected its CA."],
         "SELECT cluster, namespace, workload, kind, subject AS destination, reason, sum(o.count) AS connections, toDateTime(max(at), 'UTC') AS last
-         FROM observations AS o WHERE kind IN ('tunnelled', 'bypassed', 'ca_rejected') AND at >= period_start AND at < period_end
+         FROM observations AS o WHERE kind IN ('tunnelled', 'bypassed', 'ca_rejected') AND at >= period_start AND at < exact_end
          GROUP BY cluster, namespace, workload, kind, subject, reason ORDER BY cluster, namespace, workload, kind, subject, reason",
     ),
     (
         ["dropped", "What sidecars dropped, or could not read or price", ""],
         "SELECT cluster, namespace, workload, kind, subject AS what, reason, sum(o.count) AS times, toDateTime(max(at), 'UTC') AS last
-         FROM observations AS o WHERE kind IN ('dropped', 'unreadable', 'unpriced') AND at >= period_start AND at < period_end
+         FROM observations AS o WHERE kind IN ('dropped', 'unreadable', 'unpriced') AND at >= period_start AND at < exact_end
          GROUP BY cluster, namespace, workload, kind, subject, reason ORDER BY cluster, namespace, workload, kind, subject, reason",
     ),
     (
@@ -104,13 +105,13 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
     (
         ["over_budget", "Calls that did not fit a budget", "Under action: Warn they are let through."],
         "SELECT cluster, namespace, budget, count() AS calls, countIf(outcome = 'denied') AS refused
-         FROM spans ARRAY JOIN string_lists['tracekeep.budget.exceeded'] AS budget WHERE start_time >= period_start AND start_time < period_end
+         FROM spans ARRAY JOIN exceeded_budgets AS budget WHERE start_time >= period_start AND start_time < exact_end
          GROUP BY cluster, namespace, budget ORDER BY cluster, namespace, budget",
     ),
     (
         ["kept", "Why text was kept", "Of the turns whose text is still held."],
         "SELECT cluster, namespace, keep_reason AS reason, uniqExact(trace_id) AS turns
-         FROM kept_spans WHERE start_time >= period_start AND start_time < period_end GROUP BY ALL ORDER BY cluster, namespace, reason",
+         FROM kept_spans WHERE start_time >= period_start AND start_time < exact_end GROUP BY ALL ORDER BY cluster, namespace, reason",
     ),
 ];
 
@@ -122,5 +123,5 @@ pub(super) const IDLE_ROUTES: About = [
 
 pub(super) const ROUTES_IN_USE: &str = "
     SELECT cluster, namespace, toString(policy_hash) AS hash, groupUniqArrayArray(splitByChar(',', toString(route))) AS routes
-    FROM (SELECT DISTINCT cluster, namespace, policy_hash, route FROM spans WHERE start_time >= period_start AND start_time < period_end)
+    FROM (SELECT DISTINCT cluster, namespace, policy_hash, route FROM spans WHERE start_time >= period_start AND start_time < exact_end)
     GROUP BY cluster, namespace, hash";

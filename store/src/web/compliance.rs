@@ -67,7 +67,7 @@ async fn policies(api: &Api, caller: &Caller, since: i64, until: i64) -> Result<
                toUnixTimestamp(min(earliest)) AS first, toUnixTimestamp(max(latest)) AS last
         FROM (
             SELECT policy_hash AS hash, namespace, workload, count() AS seen, min(start_time) AS earliest, max(start_time) AS latest
-            FROM spans WHERE start_time >= toDateTime(?) AND start_time < toDateTime(?) GROUP BY ALL
+            FROM spans WHERE start_time >= toDateTime(?) AND start_time < toDateTime64(?, 6) GROUP BY ALL
         ) GROUP BY hash ORDER BY last DESC LIMIT 1000";
     let reader = api.backend.database.reading(Reader::Facts, &caller.scope);
     let used = rows::<InForce>(reader.query(IN_FORCE).bind(since.max(0)).bind(until.min(now() + 1))).await?;

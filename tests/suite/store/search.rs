@@ -245,3 +245,14 @@ async fn a_trace_that_began_long_before_its_last_span_is_listed_once_and_whole()
     assert_eq!(all_pages(&store, "traces", "tool=second", "trace_id").await, Vec::from_iter(in_order));
     assert_eq!(all_pages(&store, "traces", "tool=second tool=first", "trace_id").await.len(), 60);
 }
+
+#[tokio::test]
+async fn a_span_in_the_last_second_of_a_period_counts() {
+    let (store, until) = (Store::start().await, now() - 60);
+    let mut last = fact(1, 1, until - 1, &json!({"http.request.method": "POST", "gen_ai.operation.name": "chat"}));
+    last.span.start_time_unix_nano += 500_000_000;
+    send(&store.credential("shop").await.1, &Batch { facts: vec![last], ..Batch::default() }).await.unwrap();
+    let until = format!("--until={}", jiff::Timestamp::from_second(until.into()).unwrap());
+    assert_eq!(store.json(&["cost", &until]).await["total"]["llm_calls"], 1);
+    assert!(store.json(&["audit", &until]).await.to_string().contains(r#""calls":1"#));
+}
