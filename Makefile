@@ -3,6 +3,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(TARGET)/venv
 PYTHON ?= python3
+HELM ?= helm
 DEMO_DIR := .tracekeep/demo
 
 # For `make e2e`: these load one image archive into the clusters that KUBECONFIG and SECOND_KUBECONFIG name.
@@ -13,9 +14,9 @@ E2E_WRAPPER ?= env
 
 E2E = cargo test --workspace --locked --features cluster --test e2e --config 'target."cfg(unix)".runner="$(E2E_WRAPPER)"'
 
-export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH):$(TARGET)/seaweedfs/bin
+export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH):$(TARGET)/seaweedfs/bin:$(TARGET)/linters/bin
 
-.PHONY: build demo test e2e release bench fleet scale lint crds engine seaweedfs
+.PHONY: build demo test e2e release bench fleet scale soak dist format-sample lint crds engine seaweedfs linters
 
 # Always the whole workspace, so that every target shares one build of the dependencies.
 build:
@@ -52,17 +53,31 @@ bench: release
 fleet: release
 	cargo test --release --locked --workspace --test fleet -- --nocapture
 
-lint: $(VENV)/tests.installed tests/node_modules
+soak: release seaweedfs
+	cargo test --release --locked --workspace --test soak -- --nocapture --include-ignored --test-threads=4 $(ARGS)
+
+dist:
+	cargo build --release --locked --workspace
+	packaging/dist.sh $(TARGET)/release $(TARGET)/dist
+	$(HELM) package charts/tracekeep --destination $(TARGET)/dist
+
+format-sample: engine
+	cargo test --workspace --locked --test suite -- --ignored write_a_sample
+
+lint: linters $(VENV)/tests.installed tests/node_modules
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	ruff check && ruff format --check && mypy --strict examples
 	tests/node_modules/.bin/eslint --config tests/eslint.config.mjs cli tests
 	tests/node_modules/.bin/tsc --project tests/tsconfig.json
 	shellcheck -x .ci/run examples/*.sh packaging/*.sh tests/e2e/*.sh
+	actionlint
+	cargo deny --locked check licenses
 
 # Helm never upgrades what is in a chart's crds/ folder, so the chart has the CRD as a template.
 crds: build
 	tracekeep-operator crd | tee crds/tracekeep.yaml >charts/tracekeep/templates/crds.yaml
+	tracekeep-operator crd --markdown >docs/reference.md
 
 $(VENV)/%.installed: %/requirements.txt examples/requirements.txt
 	$(PYTHON) -m venv $(VENV)
@@ -72,6 +87,9 @@ $(VENV)/%.installed: %/requirements.txt examples/requirements.txt
 # The S3 server that the store is tested on.
 seaweedfs:
 	@hash weed 2>/dev/null || micromamba create --yes --quiet --prefix $(TARGET)/seaweedfs --channel conda-forge seaweedfs
+
+linters:
+	@hash actionlint cargo-deny 2>/dev/null || micromamba create --yes --quiet --prefix $(TARGET)/linters --channel conda-forge actionlint cargo-deny
 
 tests/node_modules: tests/package.json tests/package-lock.json
 	cd tests && npm ci --no-audit --no-fund --loglevel=error

@@ -95,7 +95,8 @@ impl Load {
 
 fn chat_text(reply: &str) -> String {
     let text = |line: &str| {
-        let choice = serde_json::from_str::<Value>(line.trim_start_matches("data:")).ok()?["choices"][0].take();
+        let event = serde_json::from_str::<Value>(line.trim_start_matches("data:")).ok()?;
+        let choice = &event["choices"][0];
         choice["message"]["content"].as_str().or(choice["delta"]["content"].as_str()).map(str::to_owned)
     };
     reply.lines().filter_map(text).collect()

@@ -55,6 +55,10 @@ pub(crate) fn read_access(path: &Path) -> Result<StoreAccess> {
 }
 
 impl Source {
+    pub(crate) fn local(data_dir: PathBuf) -> Self {
+        Self { data_dir, store: None, kube: false, token: None }
+    }
+
     pub(crate) async fn with<T>(&self, work: impl AsyncFnOnce(&Store) -> Result<T>) -> Result<T> {
         let token = self.token.as_deref().map(|token| token.trim().to_owned());
         if self.kube || (self.store.is_none() && kubectl::is_plugin()) {

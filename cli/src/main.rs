@@ -4,6 +4,7 @@ mod agent;
 mod audit;
 mod budgets;
 mod client;
+mod demo;
 mod erase;
 mod export;
 mod feedback;
@@ -48,6 +49,8 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it work, on a built-in agent and a stand-in model; needs no API key
+    Demo(demo::Args),
     /// Run an agent under a policy, with a sidecar and a local store
     Run(Box<run::Args>),
     /// Open the web pages: print a link that signs you in, and serve them on this machine
@@ -103,6 +106,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = engine::SUBCOMMAND, hide = true)]
     Engine { library: PathBuf },
+    #[command(name = demo::agent::SUBCOMMAND, hide = true)]
+    DemoAgent { url: String },
 }
 
 /// A command that talks to a store.
@@ -164,6 +169,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(*args).await,
         Command::Policy(command) => return policy::run(command).await,
+        Command::Demo(args) => demo::run(args).await?,
+        Command::DemoAgent { url } => demo::agent::run(&url).await?,
         Command::Redact(args) => redact::run(&args)?,
         Command::Traces(it) => it.run(read::traces).await?,
         Command::Replay(args) => return replay::run(args).await,

@@ -23,6 +23,7 @@ const MAX_FORM_BYTES: usize = 64 << 10;
 const PASSED_ON: [&str; 3] = ["cookie", "content-type", "sec-fetch-site"];
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Args {
     /// The port on 127.0.0.1 [default: any that is free]
     #[arg(long, default_value_t = 0, hide_default_value = true)]

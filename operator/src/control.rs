@@ -115,8 +115,7 @@ async fn stream(operator: &Operator, peer: Peer, body: Body, mut updates: mpsc::
                 (access, operator_ca) = (keys.store_access(peer.identity.clone()), keys.ca.clone());
             }
             (serial, sent, has_new_keys) = (serial + 1, Some(policy.versions.clone()), false);
-            let update =
-                Update { serial, policy: &policy.json, store: access.clone(), operator_ca: operator_ca.clone() };
+            let update = Update::new(serial, &policy.json, access.clone(), operator_ca.clone());
             updates.send(control::line(&update)).await.ok()?;
             operator.metrics.updates.inc();
         }

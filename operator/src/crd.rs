@@ -1,5 +1,6 @@
 //! The CRDs, generated from the policy types.
 
+mod reference;
 mod rules;
 
 use anyhow::Result;
@@ -19,13 +20,20 @@ pub(crate) fn resource(kind: &str) -> ApiResource {
 }
 
 pub(crate) fn yaml() -> Result<String> {
-    let definitions = [
+    Ok(format!("# Generated from crates/policy by `make crds`.\n{}", serde_saphyr::to_string_multiple(&definitions())?))
+}
+
+pub(crate) fn markdown() -> String {
+    reference::page(&definitions())
+}
+
+fn definitions() -> [Value; 4] {
+    [
         with_status(definition(&resource(KIND), "Namespaced", with_rules(schema_of::<TracePolicySpec>(), false)), "tp"),
         with_status(definition(&resource(CLUSTER_KIND), "Cluster", with_rules(cluster_policy_schema(), true)), "ctp"),
         definition(&resource(PRICE_LIST_KIND), "Cluster", schema_of::<PriceListSpec>()),
         definition(&resource(SCHEMA_KIND), "Cluster", schema_of::<RedactionSchemaSpec>()),
-    ];
-    Ok(format!("# Generated from crates/policy by `make crds`.\n{}", serde_saphyr::to_string_multiple(&definitions)?))
+    ]
 }
 
 fn with_status(mut policy: Value, short_name: &str) -> Value {

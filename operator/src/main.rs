@@ -66,7 +66,11 @@ enum Command {
         admin_listen: SocketAddr,
     },
     /// Print the CustomResourceDefinitions
-    Crd,
+    Crd {
+        /// As the manual's page of their fields
+        #[arg(long)]
+        markdown: bool,
+    },
 }
 
 #[tokio::main]
@@ -74,7 +78,9 @@ async fn main() -> ExitCode {
     let command = Args::parse().command;
     init_logging(tracing::Level::INFO);
     exit_code(match command {
-        Command::Crd => crd::yaml().map(|yaml| print!("{yaml}")),
+        Command::Crd { markdown } => {
+            if markdown { Ok(crd::markdown()) } else { crd::yaml() }.map(|text| print!("{text}"))
+        }
         Command::Serve { config, listen, admin_listen } => run(&config, listen, admin_listen).await,
     })
 }

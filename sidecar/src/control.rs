@@ -82,8 +82,7 @@ impl Follower {
             };
             if let Some(line) = tokio::select! { line = lines.next() => Some(line), () = is_due => None } {
                 let Some(line) = line else { return Ok(()) };
-                let Update { serial, policy, store, operator_ca } =
-                    serde_json::from_str(&line?).context("cannot read an update")?;
+                let Update { serial, policy, store, operator_ca, .. } = Update::read(&line?)?;
                 self.apply(policy);
                 self.store.send_replace(store);
                 if operator_ca != self.operator.ca {

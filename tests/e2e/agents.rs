@@ -4,6 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tracekeep_protocol::pod::{ADMIN_PORT, PROXY_PORT};
 use tracekeep_tests::{binary, eventually, output, repository};
 
 use crate::cluster::{apply, floor, get, kubectl, log, pod, row, run_job, store_cli, try_apply, try_kubectl};
@@ -129,6 +131,25 @@ pub(crate) async fn a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_
     store_cli(&["feedback", &ordinary, "--thumbs=down"]).await;
     kept(&ordinary, json!(["second thumbs_down"])).await;
     kubectl(&format!("delete -n {REDIRECTED} pod second third --wait=false")).await;
+}
+
+pub(crate) async fn the_proxy_and_the_receiver_serve_only_their_own_pod_and_run_confined(installation: &Installation) {
+    for namespace in [REDIRECTED, RESTRICTED] {
+        apply(namespace, pod("closed", &installation.agent(&["/app/probe.py", "serve_hop", "hi", ""]))).await;
+        eventually("the pod", async || log(namespace, "closed").await.contains("listening").then_some(())).await;
+        let running = get(namespace, "pod/closed").await;
+        let address = running["status"]["podIP"].as_str().unwrap();
+        for port in [PROXY_PORT, ADMIN_PORT, 4317, 4318] {
+            assert_eq!(TcpStream::connect((address, port)).await.is_ok(), port == ADMIN_PORT, "{port}");
+        }
+        kubectl(&format!("delete -n {namespace} pod closed --wait=false")).await;
+        let injected = running["spec"]["initContainers"].as_array().unwrap();
+        let sidecar = &injected.iter().find(|it| it["restartPolicy"] == "Always").unwrap()["securityContext"];
+        assert_eq!(
+            json!([sidecar["runAsNonRoot"], sidecar["readOnlyRootFilesystem"], sidecar["capabilities"]["drop"]]),
+            json!([true, true, ["ALL"]])
+        );
+    }
 }
 
 pub(crate) async fn a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events(

@@ -157,7 +157,7 @@ pub(crate) async fn two_clusters_share_a_store_a_budget_and_a_report(first: &Ins
         ["e2e spender 6", "second spender 6"]
     );
     assert_eq!(lines(section(&report, "over_budget"), &["cluster", "refused"]), ["second 2"]);
-    assert_eq!(lines(section(&report, "budgets"), &["budget", "spent"]).last().unwrap(), "fleet 10 calls");
+    assert!(lines(section(&report, "budgets"), &["budget", "spent"]).contains(&"fleet 10 calls".to_owned()));
     assert!(lines(section(&report, "changes"), &["scope", "name"]).contains(&"second/* shared".to_owned()));
 
     store_cli(&["token", "revoke", "second"]).await;

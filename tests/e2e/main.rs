@@ -48,6 +48,7 @@ async fn in_a_cluster() {
         agents::every_payment_of_fifty_users_is_kept,
         agents::labels_price_lists_and_the_agents_own_spans_reach_the_store,
         agents::a_failure_in_the_third_pod_and_a_late_thumbs_down_call_text_in,
+        agents::the_proxy_and_the_receiver_serve_only_their_own_pod_and_run_confined,
         agents::a_floors_budget_holds_across_namespaces_and_shows_in_status_and_events,
         agents::a_missing_schema_withholds_text_and_a_lost_one_stays_in_force,
         compliance::each_gap_shows_with_its_cause,

@@ -4,11 +4,9 @@
 //! `make fleet` runs it optimised and at that size. `make test` has an eighth of the callers and the budget.
 #![cfg(test)]
 
-mod balancer;
 mod provider;
 
 use std::cell::RefCell;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,9 +14,8 @@ use reqwest::Client;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_tests::{Postgres, Setup, Sidecar, Store, eventually, output};
+use tracekeep_tests::{Balancer, Postgres, Setup, Sidecar, Store, eventually, output};
 
-use crate::balancer::Balancer;
 use crate::provider::{MAX_TOKENS, Provider, TOKENS_PER_CALL};
 
 const SIDECARS: usize = 8;
@@ -86,12 +83,12 @@ async fn run(ledger: &mut Ledger, scenario: Scenario, seed: u64) {
     let callers = join_all((0..CALLERS).map(|caller| call_until_refused(&clients, caller, scenario)));
     let faults = async {
         if scenario.has_faults {
-            balancer.losses.are_on.store(true, Relaxed);
+            balancer.lose_answers(5);
             kill_at_random(ledger, &mut sidecars, &clients, seed).await;
         }
     };
     tokio::join!(callers, faults);
-    balancer.losses.are_on.store(false, Relaxed);
+    balancer.lose_answers(0);
 
     let (mut at_once, mut waited) = (0.0, 0.0);
     for sidecar in &mut sidecars {
@@ -107,7 +104,7 @@ async fn run(ledger: &mut Ledger, scenario: Scenario, seed: u64) {
 
     let (used, charged) = (provider.used(), standing["spent"].as_u64().unwrap());
     let share = |amount: u64| 100.0 * amount as f64 / LIMIT as f64;
-    let (without_waiting, lost) = (100.0 * at_once / (at_once + waited), balancer.losses.count.load(Relaxed));
+    let (without_waiting, lost) = (100.0 * at_once / (at_once + waited), balancer.answers_lost());
     println!(
         "{scenario:?}: used {:.2}%, charged {:.2}%, {without_waiting:.2}% admitted at once, {lost} replies lost",
         share(used),
@@ -158,8 +155,8 @@ async fn kill_at_random(ledger: &mut Ledger, sidecars: &mut Vec<Sidecar>, client
         if let Some(store) = store {
             ledger.stores.push(store.restart().await);
         }
-        if let Some(postgres) = ledger.postgres.take_if(|_| round == 2) {
-            ledger.postgres = Some(postgres.crash_and_restart().await);
+        if let Some(postgres) = ledger.postgres.as_mut().filter(|_| round == 2) {
+            postgres.crash_and_restart().await;
         }
     }
 }

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test rig, a panic is the report")]
 
 mod backends;
+mod balancer;
 mod disk;
 mod postgres;
 mod process;
@@ -15,6 +16,7 @@ mod upstream;
 use std::time::Duration;
 
 pub use backends::{Servers, Setup};
+pub use balancer::Balancer;
 pub use postgres::{Postgres, free_port};
 pub use process::{Process, binary, files_under, output, repository};
 pub use shards::Shard;

@@ -44,7 +44,13 @@ impl Postgres {
         output(program("initdb", dir.path()).args(["--username=store", "--auth=trust", "--no-sync", "-EUTF8"]))
             .await
             .unwrap();
-        Self::spawn(dir, free_port()).await
+        let port = free_port();
+        Self {
+            url: format!("postgres://store@127.0.0.1:{port}/postgres"),
+            process: spawn(dir.path(), port).await,
+            port,
+            dir,
+        }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -52,16 +58,16 @@ impl Postgres {
     }
 
     /// Stops it without a checkpoint, as a crash would.
-    pub async fn crash_and_restart(mut self) -> Self {
+    pub async fn crash_and_restart(&mut self) {
         self.process.signal(Signal::QUIT).await;
-        Self::spawn(self.dir, self.port).await
+        self.process = spawn(self.dir.path(), self.port).await;
     }
+}
 
-    async fn spawn(dir: TempDir, port: u16) -> Self {
-        let mut server = program("postgres", dir.path());
-        server.args([&format!("-p{port}"), "-h127.0.0.1", "-k", ""]);
-        let process = Process::spawn(&mut server, dir.path().join("log"));
-        eventually("PostgreSQL", async || process.log().contains("ready to accept").then_some(())).await;
-        Self { url: format!("postgres://store@127.0.0.1:{port}/postgres"), process, port, dir }
-    }
+async fn spawn(dir: &Path, port: u16) -> Process {
+    let mut server = program("postgres", dir);
+    server.args([&format!("-p{port}"), "-h127.0.0.1", "-k", ""]);
+    let process = Process::spawn(&mut server, dir.join("log"));
+    eventually("PostgreSQL", async || process.log().contains("ready to accept").then_some(())).await;
+    process
 }

@@ -1,9 +1,10 @@
 //! ClickHouse nodes that stand for an external cluster, set up as the manual says.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::{Process, binary, eventually, free_port, output};
@@ -17,7 +18,8 @@ const USERS: &str = "<clickhouse><profiles><default/></profiles><users><default>
 
 pub struct Shard {
     pub url: String,
-    _process: Process,
+    process: Process,
+    http: u16,
     dir: TempDir,
 }
 
@@ -39,11 +41,12 @@ impl Shard {
         );
         fs::write(dir.path().join("config.xml"), config).unwrap();
         fs::write(dir.path().join("users.xml"), USERS).unwrap();
-        let library = output(binary("tracekeep-store").arg("fetch-engine")).await.unwrap();
-        let mut engine = binary("tracekeep-store");
-        let process = Process::spawn(engine.args(["engine", library.trim()]).current_dir(&dir), dir.path().join("log"));
-        eventually("ClickHouse", async || tokio::net::TcpStream::connect(("127.0.0.1", http)).await.ok()).await;
-        Self { url: format!("http://127.0.0.1:{http}"), _process: process, dir }
+        Self { url: format!("http://127.0.0.1:{http}"), process: spawn(dir.path(), http).await, http, dir }
+    }
+
+    pub async fn crash_and_restart(&mut self) {
+        self.process.signal(Signal::KILL).await;
+        self.process = spawn(self.dir.path(), self.http).await;
     }
 
     /// As the store's own user.
@@ -58,4 +61,12 @@ impl Shard {
     pub fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }
+}
+
+async fn spawn(dir: &Path, http: u16) -> Process {
+    let library = output(binary("tracekeep-store").arg("fetch-engine")).await.unwrap();
+    let mut engine = binary("tracekeep-store");
+    let process = Process::spawn(engine.args(["engine", library.trim()]).current_dir(dir), dir.join("log"));
+    eventually("ClickHouse", async || tokio::net::TcpStream::connect(("127.0.0.1", http)).await.ok()).await;
+    process
 }

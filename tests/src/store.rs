@@ -58,8 +58,28 @@ impl Home {
         self.start_at("127.0.0.1:0").await
     }
 
+    /// With the way to the disk of its embedded engine, which only the store has mounted.
+    pub async fn start_on_a_small_disk(self) -> (Store, PathBuf) {
+        const MOUNT: &str = r#"mkdir -p "$0" && mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@""#;
+        let (disk, store) = (self.dir.path().join("store/engine/data"), self.serving("127.0.0.1:0"));
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", MOUNT]).arg(&disk);
+        command.arg(store.as_std().get_program()).args(store.as_std().get_args());
+        let store = self.spawn(command).await;
+        let way = format!("/proc/{}/root{}", store.process.id(), disk.display());
+        (store, way.into())
+    }
+
     async fn start_at(self, listen: &str) -> Store {
-        let mut command = self.command(&["--listen", listen, "--admin-listen=127.0.0.1:0"]);
+        let command = self.serving(listen);
+        self.spawn(command).await
+    }
+
+    fn serving(&self, listen: &str) -> Command {
+        self.command(&["--listen", listen, "--admin-listen=127.0.0.1:0"])
+    }
+
+    async fn spawn(self, mut command: Command) -> Store {
         let mut process = Process::spawn(&mut command, self.dir.path().join("log"));
         let listen = process.logged("url").await.replace("https://", "");
         process.scrape_token = fs::read_to_string(self.dir.path().join("store/metrics.token")).ok();

@@ -49,6 +49,20 @@ async fn the_demo_shows_each_kind_of_turn_and_ends_with_a_link_to_full_pages() {
 }
 
 #[tokio::test]
+async fn the_built_in_demo_needs_no_other_program_and_keeps_to_its_own_store() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut demo = tracekeep(dir.path(), &["demo", "--for=1ms"]);
+    demo.env("PATH", "").env("TRACEKEEP_STORE", "the-users-own.json").env("TRACEKEEP_DATA_DIR", "the-users-own");
+    let shown = output(&mut demo).await.unwrap();
+    for expected in
+        ["kept: high_risk", "kept: truncated", "facts only", "charge [CARD] for", "The pages are at http://"]
+    {
+        assert!(shown.contains(expected), "{expected} is not in:\n{shown}");
+    }
+    assert!(!shown.contains("4111 1111") && !dir.path().join("the-users-own").exists());
+}
+
+#[tokio::test]
 async fn agents_can_share_a_data_folder_and_outlive_each_other() {
     let (upstream, dir) = (Upstream::standin(), tempfile::tempdir().unwrap());
     let dir = dir.path();
@@ -152,8 +166,10 @@ async fn an_engine_download_that_fails_its_digest_is_not_used() {
 
 #[tokio::test]
 async fn the_crds_have_not_drifted_from_the_types() {
-    let generated = output(binary("tracekeep-operator").arg("crd")).await.unwrap();
-    for file in ["crds/tracekeep.yaml", "charts/tracekeep/templates/crds.yaml"] {
+    let files = ["crds/tracekeep.yaml", "charts/tracekeep/templates/crds.yaml", "docs/reference.md"];
+    for file in files {
+        let markdown = file.ends_with(".md").then_some("--markdown");
+        let generated = output(binary("tracekeep-operator").arg("crd").args(markdown)).await.unwrap();
         assert!(
             fs::read_to_string(repository().join(file)).unwrap() == generated,
             "{file} is out of date; run `make crds`"

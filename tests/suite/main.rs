@@ -9,6 +9,7 @@ mod export;
 mod frameworks;
 mod leaks;
 mod manifests;
+mod manual;
 mod redaction;
 mod relay;
 mod reported;

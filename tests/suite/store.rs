@@ -7,6 +7,7 @@ mod batches;
 mod erasure;
 mod evaluation;
 mod expiry;
+mod formats;
 mod ingest;
 mod pages;
 mod raw;

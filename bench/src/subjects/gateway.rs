@@ -34,9 +34,11 @@ impl Peer {
     pub(crate) fn litellm(program: &Path) -> Result<Self> {
         const CONFIG: &str = "{model_list: [{model_name: gpt-4o, litellm_params: {model: openai/gpt-4o, api_base: $UPSTREAM_URL/v1, \
             api_key: none}}], litellm_settings: {callbacks: [otel], turn_off_message_logging: true, telemetry: false}}";
+        // It needs no key, since only the benchmark is in its network.
         let command = format!(
             "echo \"{CONFIG}\" > litellm.yaml; export LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_LOG=ERROR OTEL_EXPORTER=otlp_http \
-             OTEL_ENDPOINT=$OTLP_URL OTEL_BSP_SCHEDULE_DELAY=500; exec '{}' --config litellm.yaml --host 127.0.0.1 --port $PORT",
+             OTEL_ENDPOINT=$OTLP_URL OTEL_BSP_SCHEDULE_DELAY=500 LITELLM_DANGEROUSLY_PERMIT_WEAK_OR_UNSET_MASTER_KEY=true; \
+             exec '{}' --config litellm.yaml --host 127.0.0.1 --port $PORT",
             std::path::absolute(program)?.display()
         );
         Ok(Self { name: "LiteLLM, tracing only".to_owned(), command })

@@ -14,15 +14,46 @@ pub const MAX_LINE_BYTES: usize = 16 << 20;
 /// A sidecar that has nothing new to say still speaks this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 
+/// Rises only with a change that an older sidecar would misread. A new field is none.
+const FORMAT: u32 = 1;
+
 /// Operator to sidecar: at once, and at every change of the policy or the keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Update<Policy = EffectivePolicy> {
+    pub format: u32,
     /// Rises along one stream.
     pub serial: u64,
     pub policy: Policy,
     pub store: Option<StoreAccess>,
     /// The CAs, as PEM, by which to know the operator from now on.
     pub operator_ca: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum UpdateError {
+    #[error("cannot read an update: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the operator speaks format {0}, and this sidecar only up to {FORMAT}; restart the pod to get a newer one")]
+    Newer(u32),
+}
+
+impl<Policy> Update<Policy> {
+    pub fn new(serial: u64, policy: Policy, store: Option<StoreAccess>, operator_ca: String) -> Self {
+        Self { format: FORMAT, serial, policy, store, operator_ca }
+    }
+}
+
+impl Update {
+    pub fn read(line: &str) -> Result<Self, UpdateError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        match serde_json::from_str::<Version>(line)?.format {
+            ..=FORMAT => Ok(serde_json::from_str(line)?),
+            newer => Err(UpdateError::Newer(newer)),
+        }
+    }
 }
 
 /// Sidecar to operator: once it enforces an update, when it sees something new, and as a heartbeat.

@@ -52,22 +52,26 @@ pub struct Sealed {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the text could not be sealed or opened: it is damaged, of a newer format, or under another key")]
-pub struct SealError;
+pub enum SealError {
+    #[error("the text could not be sealed or opened: it is damaged, or under another key")]
+    Failed,
+    #[error("the text is sealed in format {0}, which only a newer release opens")]
+    Newer(char),
+}
 
 impl SealKey {
     /// With its private half.
     pub fn generate(version: u32) -> Result<(Self, Vec<u8>), SealError> {
-        let (HpkePublicKey(public), private) = SUITE.generate_key_pair().map_err(|_| SealError)?;
+        let (HpkePublicKey(public), private) = SUITE.generate_key_pair().map_err(|_| SealError::Failed)?;
         Ok((Self { version, public }, private.secret_bytes().to_vec()))
     }
 
     /// `span` is the trace's id and the span's, so that one object cannot be passed off as another.
     pub fn seal(&self, span: &[u8], original: &Original) -> Result<Sealed, SealError> {
-        let json = serde_json::to_vec(original).map_err(|_| SealError)?;
-        let plain = zstd::bulk::compress(&json, 1).map_err(|_| SealError)?;
+        let json = serde_json::to_vec(original).map_err(|_| SealError::Failed)?;
+        let plain = zstd::bulk::compress(&json, 1).map_err(|_| SealError::Failed)?;
         let (secret, sealed) =
-            SUITE.seal(MAGIC, span, &plain, &HpkePublicKey(self.public.clone())).map_err(|_| SealError)?;
+            SUITE.seal(MAGIC, span, &plain, &HpkePublicKey(self.public.clone())).map_err(|_| SealError::Failed)?;
         Ok(Sealed { key_version: self.version, bytes: [MAGIC, &secret.0, &sealed].concat().into() })
     }
 }
@@ -83,12 +87,15 @@ impl Sealed {
 }
 
 pub fn open(private_key: Vec<u8>, span: &[u8], object: &[u8]) -> Result<Original, SealError> {
+    if let [b'T', b'K', b'R', version @ b'2'..=b'9', ..] = object {
+        return Err(SealError::Newer(char::from(*version)));
+    }
     let opened = || {
         let (secret, sealed) = object.strip_prefix(MAGIC)?.split_at_checked(ENCAPSULATED_BYTES)?;
         let plain = SUITE.open(&EncapsulatedSecret(secret.to_vec()), MAGIC, span, sealed, &private_key.into()).ok()?;
         serde_json::from_reader(std::io::BufReader::new(zstd::Decoder::new(&*plain).ok()?.take(MAX_OPENED_BYTES))).ok()
     };
-    opened().ok_or(SealError)
+    opened().ok_or(SealError::Failed)
 }
 
 #[cfg(test)]
@@ -101,6 +108,8 @@ mod tests {
         let original = Original { documents: [("a".into(), vec!["kim@example.org".into()])].into(), exchange: None };
         let sealed = key.seal(b"span", &original).unwrap();
         assert_eq!(open(private.clone(), b"span", sealed.bytes()).unwrap(), original);
+        let newer = [b"TKR2", &sealed.bytes()[MAGIC.len()..]].concat();
+        assert!(matches!(open(private.clone(), b"span", &newer), Err(SealError::Newer('2'))));
         assert!(open(private, b"other", sealed.bytes()).is_err() && open(other, b"span", sealed.bytes()).is_err());
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -73,12 +73,13 @@ impl Spool {
         destination: &'static str,
         limit: u64,
         metrics: Arc<Metrics>,
-    ) -> Result<Self, FileError> {
+    ) -> anyhow::Result<Self> {
         let dir = root.join(destination);
         files::create_private_dir(&dir)?;
         let mut index = Index::default();
         for file in fs::read_dir(&dir).map_err(FileError::on("list", &dir))?.flatten() {
             if let (Some(entry), Ok(metadata)) = (file.file_name().to_str().and_then(Entry::parse), file.metadata()) {
+                refuse_newer(&file.path())?;
                 index.insert(entry, metadata.len());
             }
         }
@@ -211,6 +212,20 @@ impl Index {
         self.bytes += on_disk(size);
         self.next_number = self.next_number.max(entry.number + 1);
     }
+}
+
+/// It would pass for a damaged batch, and be deleted.
+fn refuse_newer(path: &Path) -> anyhow::Result<()> {
+    let mut magic = [0; MAGIC.len()];
+    _ = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    if let [b'T', b'K', b'S', version @ b'2'..=b'9'] = magic {
+        anyhow::bail!(
+            "{} is spooled in format {}; run the newer release that wrote it",
+            path.display(),
+            char::from(version)
+        );
+    }
+    Ok(())
 }
 
 fn on_disk(size: u64) -> u64 {

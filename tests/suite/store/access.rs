@@ -135,6 +135,15 @@ async fn fill(store: &Store) -> String {
     store.row("SELECT trace_id FROM sealed_spans WHERE namespace = 'bank'").await[0].as_str().unwrap().to_owned()
 }
 
+fn all_of(view: &str) -> String {
+    let search =
+        |word| format!("SELECT '{word}' AS found FROM {view}(plain = 'in the {word}', nested = 'in the {word}')");
+    match view {
+        "spans_with_messages" => ["shop", "bank"].map(search).join(" UNION ALL "),
+        _ => format!("SELECT * FROM {view}"),
+    }
+}
+
 async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Setup) {
     let store = Store::start_on(setup, &[]).await;
     let trace = fill(&store).await;
@@ -149,9 +158,7 @@ async fn a_scoped_token_sees_and_touches_nothing_of_another_namespace(setup: Set
         .map(|row| row[0].as_str().unwrap().to_owned())
         .collect();
     let everything = async |token: &str| {
-        let asked = views
-            .iter()
-            .map(async |view| json!(store.rows_as(token, &format!("SELECT * FROM {view}")).await.ok()).to_string());
+        let asked = views.iter().map(async |view| json!(store.rows_as(token, &all_of(view)).await.ok()).to_string());
         join_all(asked).await
     };
     assert!(views.len() >= 17);
@@ -240,7 +247,7 @@ async fn sql_has_no_way_around(store: &Store, token: &str) {
         assert!(store.rows_as(&store.root().token, sql).await.unwrap_err().contains("Not enough privileges"), "{sql}");
     }
     let listed = output(&mut store.cli(&["traces", "--namespace", "' OR 1=1 --?"])).await;
-    assert_eq!(listed.unwrap(), "No traces in the last 7d.\n");
+    assert_eq!(listed.unwrap(), "No traces match in this period.\n");
 }
 
 #[tokio::test]

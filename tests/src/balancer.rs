@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -10,19 +10,19 @@ use tokio_util::task::AbortOnDropHandle;
 use tracekeep_service::{accept, bind};
 
 #[derive(Default)]
-pub(crate) struct Losses {
-    pub(crate) are_on: AtomicBool,
-    pub(crate) count: AtomicU32,
+struct Losses {
+    percent: AtomicU8,
+    count: AtomicU32,
 }
 
-pub(crate) struct Balancer {
-    pub(crate) url: String,
-    pub(crate) losses: Arc<Losses>,
+pub struct Balancer {
+    pub url: String,
+    losses: Arc<Losses>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Balancer {
-    pub(crate) fn start(replicas: Vec<String>) -> Self {
+    pub fn start(replicas: Vec<String>) -> Self {
         let (listener, losses) = (bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap(), Arc::<Losses>::default());
         let (url, shared) = (format!("https://{}", listener.local_addr().unwrap()), losses.clone());
         let task = tokio::spawn(async move {
@@ -31,6 +31,15 @@ impl Balancer {
             }
         });
         Self { url, losses, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// From now on, this share of what the store sends ends its connection instead of arriving.
+    pub fn lose_answers(&self, percent: u8) {
+        self.losses.percent.store(percent, Relaxed);
+    }
+
+    pub fn answers_lost(&self) -> u32 {
+        self.losses.count.load(Relaxed)
     }
 }
 
@@ -42,7 +51,7 @@ async fn pass(mut client: TcpStream, replica: String, losses: Arc<Losses>, mut r
         let mut buffer = [0; 16 << 10];
         loop {
             let length = from_server.read(&mut buffer).await.ok().filter(|length| *length > 0)?;
-            if losses.are_on.load(Relaxed) && random.u8(..20) == 0 {
+            if random.u8(..100) < losses.percent.load(Relaxed) {
                 losses.count.fetch_add(1, Relaxed);
                 return None;
             }

@@ -1,0 +1,10 @@
+//! Faults under load. `make soak` runs it optimised and at full length, with the ignored tests.
+//! `make test` has outages of seconds. `SOAK_SEED` changes the order and the timing of the faults.
+#![cfg(test)]
+
+mod endurance;
+mod load;
+mod outages;
+mod upstreams;
+
+const IS_FULL: bool = !cfg!(debug_assertions);

@@ -1,0 +1,153 @@
+//! No call fails for a fault behind the sidecar, and afterwards each is stored once.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::future::join_all;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tracekeep_tests::{Balancer, Home, Setup, Sidecar, Store, Upstream, eventually, files_under, on_both_setups};
+
+use crate::IS_FULL;
+use crate::load::{Calls, assert_each_is_stored_once, sidecar, until_stored};
+
+const PAUSE: Duration = Duration::from_millis(50);
+const OUTAGE: Duration = Duration::from_secs(if IS_FULL { 600 } else { 2 });
+/// In full, longer than a sidecar waits for an answer.
+const STALL: Duration = Duration::from_secs(if IS_FULL { 70 } else { 2 });
+const FAILURES: &str = r#"tracekeep_sidecar_export_failures_total{destination="store"}"#;
+
+on_both_setups!(every_call_is_stored_once_through_outages);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    StoreKilledAndDown,
+    StoreStalled,
+    DatabasesRestarted,
+    NetworkCut,
+    AnswersLost,
+}
+
+fn keep_all() -> Value {
+    json!({"sampling": {"percent": 100}})
+}
+
+async fn every_call_is_stored_once_through_outages(setup: Setup) {
+    use Fault::{AnswersLost, DatabasesRestarted, NetworkCut, StoreKilledAndDown, StoreStalled};
+    let mut random = Rng::with_seed(std::env::var("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let (upstream, mut store, calls) = (Upstream::standin(), Store::start_on(setup, &[]).await, Calls::default());
+    let (network, spec) = (Balancer::start(vec![store.listen.clone()]), keep_all());
+    let sidecars =
+        [sidecar(&upstream, &store, &network, &spec).await, sidecar(&upstream, &store, &network, &spec).await];
+    let mut faults = [StoreKilledAndDown, StoreStalled, DatabasesRestarted, NetworkCut, AnswersLost];
+    random.shuffle(&mut faults);
+
+    let is_over = std::cell::Cell::new(false);
+    let callers = sidecars.iter().map(async |sidecar| {
+        let client = sidecar.client();
+        while !is_over.get() {
+            calls.make_one(&client).await;
+            sleep(PAUSE).await;
+        }
+    });
+    let harm = async {
+        for fault in faults {
+            // The store is always writing, so this picks the moment within a write.
+            sleep(Duration::from_millis(random.u64(300..900))).await;
+            println!("{setup:?}: {fault:?} after {} calls", calls.count());
+            store = inflict(fault, store, &network).await;
+        }
+        is_over.set(true);
+        store
+    };
+    let (_, store) = tokio::join!(join_all(callers), harm);
+    until_stored(&store, calls.count()).await;
+    join_all(sidecars.map(Sidecar::stop)).await;
+    assert_each_is_stored_once(&store, calls.count()).await;
+    assert_eq!(store.row("SELECT sum(missing_batches), min(closed) FROM sidecar_runs").await, json!([0, true]));
+    println!("{setup:?}: {} calls, each stored once", calls.count());
+}
+
+async fn inflict(fault: Fault, mut store: Store, network: &Balancer) -> Store {
+    match (fault, &mut store.home.servers) {
+        (Fault::StoreKilledAndDown, _) => {
+            store.process.signal(Signal::KILL).await;
+            sleep(OUTAGE).await;
+            return store.restart().await;
+        }
+        (Fault::StoreStalled, _) => {
+            store.process.send(Signal::STOP);
+            sleep(STALL).await;
+            store.process.send(Signal::CONT);
+        }
+        (Fault::DatabasesRestarted, Some(servers)) => {
+            let servers = Arc::get_mut(servers).unwrap();
+            tokio::join!(servers.shards[1].crash_and_restart(), servers.postgres.crash_and_restart());
+        }
+        // A store ends with its embedded engine, for Kubernetes to start both again.
+        (Fault::DatabasesRestarted, None) => {
+            let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", store.process.id())).unwrap();
+            kill_process(Pid::from_raw(children.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+            assert!(!store.process.wait().await.success());
+            return store.restart().await;
+        }
+        (Fault::NetworkCut | Fault::AnswersLost, _) => {
+            network.lose_answers(if matches!(fault, Fault::NetworkCut) { 100 } else { 30 });
+            sleep(STALL).await;
+            network.lose_answers(0);
+        }
+    }
+    store
+}
+
+#[tokio::test]
+async fn a_database_that_is_out_of_disk_loses_nothing() {
+    let (upstream, calls) = (Upstream::standin(), Calls::default());
+    let (store, disk) = Home::new(Setup::Embedded, &[]).await.start_on_a_small_disk().await;
+    let network = Balancer::start(vec![store.listen.clone()]);
+    let mut sidecar = sidecar(&upstream, &store, &network, &keep_all()).await;
+    let (client, filler) = (sidecar.client(), disk.join("filler"));
+    calls.make_one(&client).await;
+    until_stored(&store, 1).await;
+
+    let full = std::io::copy(&mut std::io::repeat(0), &mut fs::File::create(&filler).unwrap()).unwrap_err();
+    assert_eq!(full.kind(), std::io::ErrorKind::StorageFull);
+    while sidecar.process.metric(FAILURES).await < 2.0 {
+        calls.make_one(&client).await;
+        sleep(PAUSE).await;
+    }
+    fs::remove_file(filler).unwrap();
+    until_stored(&store, calls.count()).await;
+    sidecar.stop().await;
+    assert_each_is_stored_once(&store, calls.count()).await;
+}
+
+#[tokio::test]
+async fn a_killed_sidecar_keeps_its_ca_and_its_spool_and_a_torn_batch_shows_as_a_gap() {
+    let (upstream, store, calls) = (Upstream::standin(), Store::start().await, Calls::default());
+    let network = Balancer::start(vec![store.listen.clone()]);
+    let killed = sidecar(&upstream, &store, &network, &json!({"sampling": {"percent": 0}})).await;
+    let (trusted, spool) = (killed.read("state/bundle.pem"), killed.dir.path().join("state/spool"));
+    store.process.send(Signal::STOP);
+    let mut batches = Vec::new();
+    for count in 1..=4 {
+        calls.make_one(&killed.client()).await;
+        batches = eventually("a batch", async || Some(files_under(&spool)).filter(|files| files.len() == count)).await;
+    }
+    batches.sort();
+    fs::File::options().write(true).open(&batches[2]).unwrap().set_len(40).unwrap();
+    let mut restarted = killed.crash_and_restart().await;
+    store.process.send(Signal::CONT);
+    calls.make_one(&restarted.trusting(&trusted, false).build().unwrap()).await;
+    restarted.process.counted("tracekeep_sidecar_dropped_total").await;
+    restarted.stop().await;
+
+    assert_eq!(store.row("SELECT count() FROM fct_llm_call").await, json!([calls.count() - 1]));
+    let runs = store.rows("SELECT missing_batches, closed FROM sidecar_runs ORDER BY closed").await;
+    assert_eq!(runs, [json!([1, false]), json!([0, true])]);
+    let report = store.json(&["audit"]).await.to_string();
+    assert!(report.contains(r#""missing_batches":1"#) && report.contains("damaged"), "{report}");
+}
