@@ -141,7 +141,9 @@ pub(crate) async fn two_clusters_share_a_store_a_budget_and_a_report(first: &Ins
     let spend = async |installation: &Installation, tries: &str, admitted: &str| {
         let budget = json!({"name": "fleet", "limit": {"calls": 10}, "window": "Month", "acrossClusters": true});
         namespace(SHARED, json!({"tracekeep.dev/inject": "enabled"})).await;
-        apply(WORLD, floor("shared", &json!({"budgets": [budget]}))).await;
+        // The pods of earlier scenarios may still be calling.
+        let here = json!({"matchLabels": {"kubernetes.io/metadata.name": SHARED}});
+        apply(WORLD, floor("shared", &json!({"namespaceSelector": here, "budgets": [budget]}))).await;
         eventually("the floor", async || get(WORLD, "clustertracepolicy/shared").await.get("status").cloned()).await;
         run_job(SHARED, "spender", &installation.agent(&["/app/probe.py", "spend", tries, admitted])).await;
     };

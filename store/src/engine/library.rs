@@ -52,7 +52,10 @@ pub async fn locate_or_fetch() -> Result<PathBuf> {
     if beside_us.is_file() {
         return Ok(beside_us);
     }
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
     let dir = cache
         .context("there is no home folder to keep the engine in")?
         .join("tracekeep")
