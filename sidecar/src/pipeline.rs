@@ -50,6 +50,8 @@ const GATHER: Duration = Duration::from_millis(4);
 /// How often output goes to the spool, and so the most that a kill can lose of finished calls.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 const OBSERVATION_INTERVAL: Duration = Duration::from_secs(5);
+/// Returning memory locks the heap for a moment.
+const TRIM_INTERVAL: Duration = Duration::from_secs(15);
 const KEY_WAIT: Duration = Duration::from_secs(5);
 
 /// What the store tells the pipeline.
@@ -84,6 +86,7 @@ pub(crate) fn run(
     let settings = Settings { key: fetched.unwrap_or(settings.key), ..settings };
     let mut tracer = Tracer::new(settings, outbox, gate, metrics.clone());
     let (mut flushed, mut observed, mut calls) = (Instant::now(), Instant::now(), 0);
+    let mut trimmed = Instant::now();
     loop {
         match events.recv_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed())) {
             Err(RecvTimeoutError::Disconnected) => break,
@@ -112,6 +115,10 @@ pub(crate) fn run(
                 observed = Instant::now();
             }
             tracer.sink().flush();
+            if trimmed.elapsed() >= TRIM_INTERVAL {
+                return_freed_memory();
+                trimmed = Instant::now();
+            }
             flushed = Instant::now();
         }
     }
@@ -127,7 +134,7 @@ pub(crate) fn run(
     calls
 }
 
-/// Decoding the prices leaves 8 MB of gaps in the heap, which glibc would keep for good.
+/// Decoding the prices, and any burst of calls, leaves gaps in the heap, which glibc would keep for good.
 #[allow(unsafe_code)]
 fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
