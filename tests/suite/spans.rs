@@ -221,3 +221,16 @@ async fn credentials_are_recorded_nowhere() {
     );
     assert_eq!(call["gen_ai.tool.call.arguments"], json!({"client_secret": "[CREDENTIAL]", "note": "call [PHONE]"}));
 }
+
+#[tokio::test]
+async fn a_message_that_is_no_json_marks_its_call_each_time_that_it_is_sent() {
+    let upstream = Upstream::standin();
+    let sidecar = Sidecar::start(&upstream, &keep_all()).await;
+    for content in ["NaN", "NaN", r#""half a pair: \ud83d""#] {
+        let body = format!(r#"{{"model":"gpt-4o","messages":[{{"role":"user","content":{content}}}]}}"#);
+        sidecar.client().post(CHAT).body(body).send().await.unwrap().bytes().await.unwrap();
+    }
+    let finished = sidecar.stop().await;
+    let marked = finished.calls().iter().filter(|call| call["tracekeep.unreadable"] == "malformed").count();
+    assert_eq!((finished.calls().len(), marked), (3, 2));
+}

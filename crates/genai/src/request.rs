@@ -8,6 +8,7 @@ mod split;
 
 use std::borrow::Cow;
 
+use serde::de::IgnoredAny;
 use serde_json_borrow::Value;
 
 pub(crate) use self::body::Body;
@@ -19,6 +20,7 @@ use crate::{Attributes, Document, Message, Operation, Part, RequestHead, Role, S
 
 /// Where MCP and A2A carry the trace context. It wins over the headers, which belong to the transport.
 const CONTEXT_FIELDS: [&str; 2] = ["params._meta", "params.metadata"];
+const UNPARSEABLE: &str = "[not valid JSON]";
 
 /// What is remembered of a request until its reply has come.
 #[derive(Clone, Debug)]
@@ -138,7 +140,13 @@ pub struct Unparsed<'a> {
 
 impl Unparsed<'_> {
     pub fn parse(&self) -> Document {
-        with_json(&self.json, self.parse).unwrap_or_else(|_| Document::Json("[not valid JSON]".into()))
+        with_json(&self.json, self.parse).unwrap_or_else(|_| Document::Json(UNPARSEABLE.into()))
+    }
+
+    /// Whether it is no JSON at all, given what [`Self::parse`] made of it. Half a surrogate pair is still JSON.
+    pub fn is_malformed(&self, parsed: &Document) -> bool {
+        matches!(parsed, Document::Json(json) if json == UNPARSEABLE)
+            && serde_json::from_str::<IgnoredAny>(&self.json).is_err()
     }
 }
 

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use tracekeep_genai::{
-    Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, RequestHead, Slot, SpanKind, attr,
+    Asked, Attributes, CallRecord, Ending, Format, Outcome, Reply, RequestHead, Slot, SpanKind, Unreadable, attr,
 };
 use tracekeep_policy::{Call, EffectivePolicy, KeepReason, Treatment};
 use tracekeep_protocol::ingest::NamespaceKey;
@@ -221,10 +221,11 @@ impl<S: Sink> Tracer<S> {
     fn begin(&mut self, Began { policy, format, head, sent, size, unreadable, started, placed }: Began) -> OpenCall {
         let rules = self.rules(policy);
         let request = sent.request();
-        let unreadable = unreadable.or(request.asked.unreadable);
         let caller = Caller::of(&head, request, &rules);
         let content: Content =
             request.content.iter().map(|unparsed| (unparsed.slot, self.documents.read(format, unparsed))).collect();
+        let is_malformed = request.content.iter().zip(&content).any(|(it, (_, held))| it.is_malformed(&held.document));
+        let unreadable = unreadable.or(request.asked.unreadable).or(is_malformed.then_some(Unreadable::Malformed));
         let (asked, attributes) =
             (Asked { bytes: size, unreadable, ..request.asked.clone() }, request.attributes.with_room());
         let treatment = treatment(&rules.policy, &head, &asked);
