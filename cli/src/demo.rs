@@ -19,7 +19,6 @@ use crate::options::Output;
 use crate::{render, web};
 
 const POLICY: &str = include_str!("../../examples/checkout/policy.yaml");
-const ENGINE_VARIABLE: &str = "TRACEKEEP_ENGINE";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -60,7 +59,7 @@ async fn run_agent(data_dir: &Path, policy: &Path) -> Result<()> {
         .arg(policy);
     run.arg("--").arg(&own).args([agent::SUBCOMMAND, &format!("http://{}", listener.local_addr()?)]);
     // Made-up traces must not reach a store or a back end that the user has set up.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name != ENGINE_VARIABLE) {
+    for (name, _) in std::env::vars_os() {
         if ["TRACEKEEP_", "OTEL_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
             run.env_remove(name);
         }

@@ -22,7 +22,7 @@ impl<'a> Json<'a> {
 
     /// Follows keys joined by dots.
     pub(crate) fn at(self, path: &str) -> Self {
-        path.split(['.']).fold(self, Self::get)
+        path.split('.').fold(self, Self::get)
     }
 
     /// The first of several paths that leads to a value.

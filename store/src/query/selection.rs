@@ -17,6 +17,8 @@ use crate::error::{Error, Result, require};
 const CLOCK_SLACK: i64 = 300;
 const MAX_CONDITIONS: usize = 32;
 const MAX_VALUE_BYTES: usize = 1024;
+/// Null unless `{key}` is stored as a number. A version such as `1.10` is not the same as `1.1`.
+const NUMERIC_ATTRIBUTE: &str = "multiIf(mapContains(s.integers, {key}), toFloat64(s.integers[{key}]), mapContains(s.floats, {key}), s.floats[{key}], NULL)";
 
 /// What a field's SQL mentions, and the join that gives it.
 const JOINS: [(&str, &str); 3] = [
@@ -209,7 +211,10 @@ impl Selection<'_> {
             _ if is_equality => {
                 let same_text = format!("lowerUTF8({{it}}) = lowerUTF8({})", self.parameter(&value));
                 match number.filter(|_| field.contains('.') && !field.starts_with(LABEL)) {
-                    Some(number) => format!("{same_text} OR {} = {number:?}", self.numeric_attribute(field)),
+                    Some(number) => format!(
+                        "{same_text} OR {} = {number:?}",
+                        NUMERIC_ATTRIBUTE.replace("{key}", &self.parameter(field))
+                    ),
                     None => same_text,
                 }
             }
@@ -222,14 +227,6 @@ impl Selection<'_> {
             .push(not.to_owned() + &of_trace.map_or_else(|| format!("max({})", of(&sql)), |whole| of(&whole)));
         self.of_spans.push(not.to_owned() + &of(&sql));
         Ok(())
-    }
-
-    /// Null for an attribute that is no number. A version such as `1.10` is not the same as `1.1`.
-    fn numeric_attribute(&mut self, name: &str) -> String {
-        let key = self.parameter(name);
-        format!(
-            "multiIf(mapContains(s.integers, {key}), toFloat64(s.integers[{key}]), mapContains(s.floats, {key}), s.floats[{key}], NULL)"
-        )
     }
 
     fn add_text(&mut self, op: Operator, words: &str) -> Result<()> {
@@ -261,9 +258,7 @@ fn attribute(name: &str, as_number: bool) -> String {
     match (ATTRIBUTE_COLUMNS.iter().chain(&ATTRIBUTE_FIELDS).find(|(_, attribute)| *attribute == name), as_number) {
         (Some((column, _)), true) => format!("toFloat64OrNull(toString(s.{column}))"),
         (Some((column, _)), false) => format!("ifNull(toString(s.{column}), '')"),
-        (None, true) => "multiIf(mapContains(s.integers, {key}), toFloat64(s.integers[{key}]),
-             mapContains(s.floats, {key}), s.floats[{key}], toFloat64OrNull(s.strings[{key}]))"
-            .to_owned(),
+        (None, true) => format!("coalesce({NUMERIC_ATTRIBUTE}, toFloat64OrNull(s.strings[{{key}}]))"),
         (None, false) => "multiIf(mapContains(s.integers, {key}), toString(s.integers[{key}]),
              mapContains(s.floats, {key}), toString(s.floats[{key}]), mapContains(s.booleans, {key}), toString(s.booleans[{key}]),
              mapContains(s.string_lists, {key}), arrayStringConcat(s.string_lists[{key}], ','), s.strings[{key}])"
