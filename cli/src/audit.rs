@@ -4,7 +4,6 @@ mod formats;
 mod log;
 mod offline;
 
-use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,7 +17,7 @@ use tracekeep_store::present::counted;
 use self::formats::Format;
 use crate::client::{Refusal, Source, Store};
 use crate::manifests::Manifests;
-use crate::options::{Output, ScopeArgs, end, one_of, start};
+use crate::options::{Output, ScopeArgs, end, one_of, print_all, start};
 
 /// Apart from 1, which is a failure to make the report, and 2, a mistake in the command.
 const FINDINGS_EXIT_CODE: u8 = 3;
@@ -97,7 +96,7 @@ pub(crate) async fn run(args: Args, source: &Source, output: Output) -> Result<E
         .iter()
         .filter(|it| fail_on.is_some_and(|least| it.severity <= least) && !except.contains(&it.kind))
         .count();
-    stdout().write_all(formats::render(report, if output.json { Format::Json } else { format }, &only)?.as_bytes())?;
+    print_all(&formats::render(report, if output.json { Format::Json } else { format }, &only)?)?;
     if failing > 0 {
         eprintln!("tracekeep: failing on {}", counted(failing as u64, "finding"));
     }

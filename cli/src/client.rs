@@ -8,7 +8,9 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::feedback;
 use tracekeep_protocol::query::{Question, SQL_PATH, SqlFormat, SqlQuery, TRACES_PATH, Trace};
 use tracekeep_service::{files, tls};
 use tracekeep_store::DataDir;
@@ -17,6 +19,9 @@ use crate::kubectl;
 use crate::local_store::with_store;
 
 const CONNECT_ATTEMPTS: usize = 20;
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Longer than the store lets an erasure or a query take.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Which store to use.
 #[derive(clap::Args)]
@@ -124,13 +129,20 @@ impl Store {
         loop {
             changes.mark_unchanged();
             let StoreAccess { url, ca, token } = self.access().await?;
-            let client = tls::private_client(&ca)?.connect_timeout(Duration::from_secs(10)).build()?;
+            let client = tls::private_client(&ca)?
+                .connect_timeout(Duration::from_secs(10))
+                .read_timeout(SILENCE_TIMEOUT)
+                .build()?;
             let request = client.request(method.clone(), format!("{}{path}", url.trim_end_matches('/')));
             attempts += 1;
             match fill(request).bearer_auth(self.token.as_ref().unwrap_or(&token)).send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(refusal) => bail!(Refusal { status: refusal.status(), text: refusal.text().await? }),
-                Err(_) if attempts < CONNECT_ATTEMPTS && changes.changed().await.is_ok() => {}
+                // The process that ran a local store has ended, and another takes over. Only feedback would count twice.
+                Err(error)
+                    if (error.is_connect() || path != feedback::PATH)
+                        && attempts < CONNECT_ATTEMPTS
+                        && timeout(TAKEOVER_TIMEOUT, changes.changed()).await.is_ok_and(|changed| changed.is_ok()) => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot reach the store at {url}")),
             }
         }

@@ -23,7 +23,7 @@ pub(crate) enum Command {
     },
     /// List the holds in force
     List,
-    /// End a hold. What has expired or been erased meanwhile goes at once
+    /// End a hold. What was to be erased goes at once, and what has expired at the next sweep
     Release {
         #[arg(value_parser = name)]
         name: String,

@@ -52,8 +52,10 @@ pub(crate) async fn forward_store(token: Option<&str>) -> Result<(StoreAccess, C
     forward.args(["port-forward", &namespace, "--address=127.0.0.1", "service/tracekeep-store", ":443"]);
     let mut child =
         forward.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn().context("cannot run kubectl")?;
-    let mut lines = BufReader::new(child.stdout.as_mut().context("kubectl has no output")?).lines();
+    let mut lines = BufReader::new(child.stdout.take().context("kubectl has no output")?).lines();
     let line = lines.next_line().await?.unwrap_or_default();
+    // It prints a line for each connection, and would stop at a full pipe.
+    tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
     let address = line
         .split(' ')
         .find(|word| word.starts_with("127.0.0.1:"))

@@ -5,7 +5,7 @@ mod values;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 use tracekeep_protocol::govern::{DIMENSIONS_PATH, Dimension, DimensionLoad};
 use tracekeep_service::files;
@@ -30,9 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { dimension, file, dry_run }: Args, source: &Source, output: Output) -> Result<()> {
-    let is_too_large = file.metadata().is_ok_and(|it| it.len() > MAX_FILE_BYTES);
-    ensure!(!is_too_large, "{} is larger than {} MiB; load it in parts", file.display(), MAX_FILE_BYTES >> 20);
-    let sheet = sheet::read(dimension, &files::read(&file)?)
+    let sheet = sheet::read(dimension, &files::read_up_to(MAX_FILE_BYTES, &file)?)
         .with_context(|| format!("nothing of {} was loaded", file.display()))?;
     if !sheet.ignored.is_empty() {
         eprintln!("note: dim_{} has no use for the columns {}", dimension.name(), inert(&sheet.ignored.join(", ")));

@@ -62,7 +62,15 @@ pub(crate) struct SubjectArgs {
 impl Output {
     pub(crate) fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
         let text = if self.json { serde_json::to_string(value)? + "\n" } else { for_people() };
-        Ok(stdout().write_all(text.as_bytes())?)
+        print_all(&text)
+    }
+}
+
+/// A reader that has had enough, as `head` has, changes nothing: the command may still have to fail.
+pub(crate) fn print_all(text: &str) -> Result<()> {
+    match stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 
@@ -106,7 +114,7 @@ pub(crate) fn end(text: &str) -> Result<i64, &'static str> {
 }
 
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {
-    is_name(text.trim()).then(|| text.trim().to_owned()).ok_or("use up to 128 letters, digits and - _ . @")
+    is_name(text.trim()).then(|| text.trim().to_owned()).ok_or("use up to 128 letters, digits and - _ . @ : +")
 }
 
 pub(crate) fn hexadecimal(id: &str) -> Result<String, &'static str> {

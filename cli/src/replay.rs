@@ -22,6 +22,7 @@ use crate::render::inert;
 use crate::{agent, export};
 
 /// Apart from 1, which is a failure to replay, and 2, a mistake in the command.
+const MAX_BUNDLE_BYTES: u64 = 512 << 20;
 const DIVERGED_EXIT_CODE: u8 = 3;
 const SHOWN_DIFFERENCES: usize = 8;
 
@@ -49,8 +50,8 @@ impl Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let bundle =
-        Bundle::read(&files::read(&args.bundle)?).with_context(|| format!("cannot use {}", args.bundle.display()))?;
+    let bundle = Bundle::read(&files::read_up_to(MAX_BUNDLE_BYTES, &args.bundle)?)
+        .with_context(|| format!("cannot use {}", args.bundle.display()))?;
     let live = args.live.then(|| Live::new(args.options.clone())).transpose()?;
     eprintln!("Replaying {}", export::describe(&bundle));
     let (calls, exit_code) = match live {

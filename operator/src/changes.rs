@@ -18,7 +18,8 @@ use crate::{Operator, now};
 const ANNOTATION: &str = "tracekeep.dev/changed";
 /// Beyond this the oldest are dropped. The next change of such an object still shows the whole difference.
 const MAX_WAITING: usize = 20_000;
-const MAX_AT_ONCE: usize = 100;
+/// So many of the largest objects that the API server takes fit in one request.
+const MAX_AT_ONCE: usize = 40;
 /// Another replica may have seen who deleted it, and is given this long to say so first.
 const PEER_SECONDS: i64 = 5;
 /// A deletion that has not begun by then was refused.

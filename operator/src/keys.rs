@@ -32,6 +32,8 @@ pub(crate) struct Keys {
     pub(crate) ca: String,
     /// Every public key that is.
     signers: Vec<String>,
+    /// The one in use, and then every one that is trusted.
+    webhook_secrets: Vec<String>,
     authority: Authority,
     issuer: Issuer,
     cluster: String,
@@ -72,7 +74,17 @@ impl Keys {
             anyhow::Ok(Store { client: tls::private_client(&ca)?.timeout(STORE_TIMEOUT).build()?, url, ca, issuer })
         });
         let (authority, issuer) = (Authority::from_pem(&used.authority)?, Issuer::new(&used.credential_key)?);
-        Ok(Self { edition, ca, signers, authority, issuer, cluster: config.cluster.clone(), store: store.transpose()? })
+        let webhook_secrets = [used].into_iter().chain(&ring.0).map(ring::Generation::webhook_secret).collect();
+        Ok(Self {
+            edition,
+            ca,
+            signers,
+            webhook_secrets,
+            authority,
+            issuer,
+            cluster: config.cluster.clone(),
+            store: store.transpose()?,
+        })
     }
 
     pub(crate) fn certificate_for(&self, names: &[String]) -> Result<Certified> {
@@ -92,6 +104,15 @@ impl Keys {
                 .request(method, format!("{url}{path}"))
                 .bearer_auth(credential(issuer, Identity::operator(&self.cluster))),
         )
+    }
+
+    pub(crate) fn webhook_path(&self, webhook: &str) -> String {
+        format!("/{}/{webhook}", self.webhook_secrets[0])
+    }
+
+    pub(crate) fn is_webhook_secret(&self, shown: &str) -> bool {
+        // Hashes compare in constant time.
+        self.webhook_secrets.iter().any(|secret| blake3::hash(secret.as_bytes()) == blake3::hash(shown.as_bytes()))
     }
 
     pub(crate) fn peer_credential(&self) -> String {

@@ -1,4 +1,4 @@
-//! Tells the API server which CA signs the webhooks, and which namespaces a floor requires them for.
+//! Tells the API server where the webhooks are, which CA signs them, and which namespaces a floor requires them for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tracekeep_policy::Selector;
 use crate::Operator;
 use crate::config::{Config, OPERATOR, REQUIRED};
 use crate::index::CLUSTER;
+use crate::keys::Keys;
 
 /// A deploy tool may undo either at any time.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
@@ -21,6 +22,8 @@ const DIGEST: &str = "tracekeep.dev/digest";
 /// Most updates, such as a Job's removal of its finalizer, must go on while the operator is down.
 const MAY_EVADE: &str = "request.operation == 'CREATE' || (has(request.subResource) && request.subResource == 'ephemeralcontainers') \
     || (has(object.spec.initContainers) && object.spec.initContainers.map(c, c.image) != oldObject.spec.initContainers.map(c, c.image))";
+
+const INJECTING: &str = "pods";
 
 type Configurations = Api<MutatingWebhookConfiguration>;
 
@@ -30,22 +33,33 @@ pub(crate) async fn keep_current(operator: Arc<Operator>) -> Result<()> {
     let mut floors = operator.index.subscribe(CLUSTER);
     loop {
         operator.until_leader().await;
-        let bundle = ByteString(operator.keys().ca.clone().into());
+        let keys = operator.keys();
         let required = operator.index.requirements().into_iter().enumerate();
         let required =
-            required.map(|(number, namespaces)| webhook(number, &namespaces, &operator.config, &bundle)).collect();
-        for result in [set_bundle(&api, &bundle).await, set_required(&api, required).await] {
+            required.map(|(number, namespaces)| webhook(number, &namespaces, &operator.config, &keys)).collect();
+        for result in [set_addresses(&api, &keys).await, set_required(&api, required).await] {
             _ = result.inspect_err(|error| operator.metrics.api_error("webhooks", error));
         }
         _ = tokio::time::timeout(CHECK_INTERVAL, floors.changed()).await;
     }
 }
 
-async fn set_bundle(api: &Configurations, bundle: &ByteString) -> kube::Result<()> {
-    let webhooks = api.get(OPERATOR).await?.webhooks.unwrap_or_default();
-    let stale = webhooks.iter().filter(|webhook| webhook.client_config.ca_bundle.as_ref() != Some(bundle));
-    let patches: Vec<_> =
-        stale.map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}})).collect();
+fn bundle(keys: &Keys) -> ByteString {
+    ByteString(keys.ca.clone().into())
+}
+
+/// Each of the chart's webhooks is named after its path, but for those that inject.
+async fn set_addresses(api: &Configurations, keys: &Keys) -> kube::Result<()> {
+    let mut patches = Vec::new();
+    for webhook in api.get(OPERATOR).await?.webhooks.unwrap_or_default() {
+        let own = webhook.name.strip_suffix(".tracekeep.dev").filter(|name| !name.ends_with(".inject"));
+        let (path, config) = (keys.webhook_path(own.unwrap_or(INJECTING)), webhook.client_config);
+        if config.ca_bundle != Some(bundle(keys)) || config.service.and_then(|it| it.path).as_ref() != Some(&path) {
+            patches.push(
+                json!({"name": webhook.name, "clientConfig": {"caBundle": bundle(keys), "service": {"path": path}}}),
+            );
+        }
+    }
     if !patches.is_empty() {
         api.patch(OPERATOR, &PatchParams::default(), &Patch::Strategic(json!({"webhooks": patches}))).await?;
     }
@@ -65,7 +79,7 @@ async fn set_required(api: &Configurations, webhooks: Vec<Value>) -> kube::Resul
 }
 
 /// It has no selector for pods, so no label keeps one away.
-fn webhook(number: usize, namespaces: &Selector, config: &Config, bundle: &ByteString) -> Value {
+fn webhook(number: usize, namespaces: &Selector, config: &Config, keys: &Keys) -> Value {
     let not_exempt =
         json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": config.exempt_namespaces()});
     let expressions: Vec<_> = namespaces.match_expressions.iter().map(|it| json!(it)).chain([not_exempt]).collect();
@@ -75,7 +89,7 @@ fn webhook(number: usize, namespaces: &Selector, config: &Config, bundle: &ByteS
         "sideEffects": "None",
         "failurePolicy": "Fail",
         "reinvocationPolicy": "IfNeeded",
-        "clientConfig": {"service": {"name": OPERATOR, "namespace": config.namespace, "path": "/pods"}, "caBundle": bundle},
+        "clientConfig": {"service": {"name": OPERATOR, "namespace": config.namespace, "path": keys.webhook_path(INJECTING)}, "caBundle": bundle(keys)},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods", "pods/ephemeralcontainers"], "operations": ["CREATE", "UPDATE"]}],
         "matchConditions": [{"name": "may-evade", "expression": MAY_EVADE}],
         "namespaceSelector": {"matchLabels": namespaces.match_labels, "matchExpressions": expressions},

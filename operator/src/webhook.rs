@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, Request, State};
 use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
 use k8s_openapi::api::core::v1::Namespace;
@@ -27,10 +29,21 @@ type Verdict = Result<Vec<String>, String>;
 
 pub(crate) fn router(operator: Arc<Operator>) -> Router {
     let routes = Router::new()
-        .route("/pods", post(pods))
-        .route("/policies", post(policies))
-        .route("/deletions", post(deletions));
+        .route("/{secret}/pods", post(pods))
+        .route("/{secret}/policies", post(policies))
+        .route("/{secret}/deletions", post(deletions))
+        .route_layer(middleware::from_fn_with_state(operator.clone(), from_the_api_server));
     routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)).with_state(operator)
+}
+
+/// Anyone else could read any namespace's policy from a made-up pod, or fill the operator's memory.
+async fn from_the_api_server(
+    State(operator): State<Arc<Operator>>,
+    Path(secret): Path<String>,
+    request: Request,
+    next: Next,
+) -> Result<Response, StatusCode> {
+    if operator.keys().is_webhook_secret(&secret) { Ok(next.run(request).await) } else { Err(StatusCode::NOT_FOUND) }
 }
 
 /// It mutates, and so runs before the schema's own checks, whose messages have no fix in them. The

@@ -1,7 +1,7 @@
 //! From copies of calls to spans: parse, place in a turn, decide, redact.
 //!
-//! Everything below this file is pure. It takes the time as an argument and hands its output to a
-//! [`Sink`]; only [`run`] reads the clock and waits.
+//! Nothing below this file does I/O. It takes the time as an argument and hands its output to a
+//! [`Sink`] and to the budgets' gate; only [`run`] waits.
 
 mod caller;
 mod candidates;
@@ -98,9 +98,7 @@ pub(crate) fn run(
                 let due = flushed + FLUSH_INTERVAL;
                 for event in std::iter::once(first).chain(events.try_iter()) {
                     calls += u64::from(matches!(event, Event::Began(..) | Event::Received(..)));
-                    if catch_unwind(AssertUnwindSafe(|| tracer.handle(event))).is_err() {
-                        metrics.dropped("call", "panicked");
-                    }
+                    survive(metrics, || tracer.handle(event));
                     if Instant::now() >= due {
                         break;
                     }
@@ -108,8 +106,8 @@ pub(crate) fn run(
             }
         }
         if flushed.elapsed() >= FLUSH_INTERVAL {
-            store.deliver(&mut tracer);
-            tracer.tick(SystemTime::now());
+            survive(metrics, || store.deliver(&mut tracer));
+            survive(metrics, || tracer.tick(SystemTime::now()));
             if observed.elapsed() >= OBSERVATION_INTERVAL {
                 tracer.sink().observed(metrics.observations.take_new(), SystemTime::now());
                 observed = Instant::now();
@@ -132,6 +130,13 @@ pub(crate) fn run(
     outbox.observed(metrics.observations.take_new(), SystemTime::now());
     outbox.close();
     calls
+}
+
+/// A fault of ours costs the step in hand, and not the agent's traffic.
+fn survive(metrics: &Metrics, step: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(step)).is_err() {
+        metrics.dropped("call", "panicked");
+    }
 }
 
 /// Decoding the prices, and any burst of calls, leaves gaps in the heap, which glibc would keep for good.

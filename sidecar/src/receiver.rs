@@ -20,7 +20,9 @@ use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde::de::DeserializeOwned;
-use tracekeep_genai::Decompressor;
+use tokio::sync::Semaphore;
+use tracekeep_genai::{Decompressor, MAX_JSON_VALUES, Unreadable, json_values};
+use tracekeep_protocol::protobuf;
 
 pub(crate) use self::decode::ReceivedSpan;
 use crate::export::{OTLP_GRPC_PATH, OTLP_HTTP_PATH};
@@ -29,13 +31,18 @@ use crate::relay::Relay;
 
 /// Compressed or not. An SDK's usual batch of 512 spans fits with 64 KB of text in each.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
+/// Spans, attributes and strings. That batch has 260,000 with all the attributes that an SDK allows.
+const MAX_ITEMS: usize = 400_000;
 const GRPC_PREFIX_BYTES: usize = 5;
 const LOGS_HTTP_PATH: &str = "/v1/logs";
 const LOGS_GRPC_PATH: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 
+/// One export at a time, since it takes many times its size.
+static DECODING: Semaphore = Semaphore::const_new(1);
+
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("the request is larger than {} MiB; export smaller batches", MAX_REQUEST_BYTES >> 20)]
+    #[error("the request is larger than {} MiB, or has too many items; export smaller batches", MAX_REQUEST_BYTES >> 20)]
     TooLarge,
     #[error("the request is not an OTLP export in protobuf or JSON, or its compression is unknown")]
     Malformed,
@@ -106,7 +113,8 @@ async fn accept(relay: &Relay, uri: &Uri, body: Bytes, encoding: String, is_json
         Ok((decode::spans(request).ok_or(Refusal::Malformed)?, results))
     };
     // Off the relay's thread, where it would hold up calls.
-    let decoded = tokio::task::spawn_blocking(read).await.unwrap_or(Err(Refusal::Malformed));
+    let turn = DECODING.acquire().await;
+    let decoded = tokio::task::spawn_blocking(move || (read(), turn).0).await.unwrap_or(Err(Refusal::Malformed));
     let (spans, results) = decoded.inspect_err(|_| relay.metrics.dropped("reported_batch", "unreadable"))?;
     let (policy, at) = (relay.policy(), SystemTime::now());
     if !spans.is_empty() && !relay.queue.send_received(Received { policy: policy.clone(), spans, at }) {
@@ -124,12 +132,13 @@ async fn accept(relay: &Relay, uri: &Uri, body: Bytes, encoding: String, is_json
 }
 
 fn decode<T: Message + Default + DeserializeOwned>(body: &[u8], encoding: &str, is_json: bool) -> Result<T, Refusal> {
-    let (mut decompressor, mut plain) = (Decompressor::new(encoding), Vec::new());
-    for piece in body.chunks(1 << 10) {
-        decompressor.push(piece, |bytes| plain.extend_from_slice(bytes)).map_err(|_| Refusal::Malformed)?;
-        if plain.len() > MAX_REQUEST_BYTES {
-            return Err(Refusal::TooLarge);
-        }
+    let plain = Decompressor::new(encoding).whole(body, MAX_REQUEST_BYTES).map_err(|why| match why {
+        Unreadable::TooLarge => Refusal::TooLarge,
+        _ => Refusal::Malformed,
+    })?;
+    // In either encoding, most text is JSON that will be opened.
+    if json_values(&plain) > MAX_JSON_VALUES || !(is_json || protobuf::has_at_most(MAX_ITEMS, &plain)) {
+        return Err(Refusal::TooLarge);
     }
     if is_json { serde_json::from_slice(&plain).ok() } else { T::decode(&*plain).ok() }.ok_or(Refusal::Malformed)
 }

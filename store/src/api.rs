@@ -5,6 +5,7 @@ mod error;
 mod fleet;
 mod govern;
 mod openapi;
+mod pace;
 mod read;
 mod sidecars;
 
@@ -14,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::routing::MethodRouter;
-use axum::{Extension, Router};
+use axum::{Extension, Router, middleware};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::access::{Permission, WORKLOAD_HEADER};
@@ -64,6 +65,7 @@ impl Api {
             .merge(fleet::routes())
             .merge(bi::routes())
             .merge(web::routes())
+            .layer(middleware::from_fn_with_state(pace::Pace::new(), pace::keep))
             .with_state(Arc::new(self))
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
 use sqlx::{AnyPool, query, query_as};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tracekeep_protocol::access::Scope;
 
 use crate::database::{Database, schema};
@@ -50,6 +50,8 @@ pub(crate) struct Backend {
     pub(crate) objects: Objects,
     pub(crate) master: MasterKey,
     pub(crate) has_late_arrivals: Notify,
+    /// Anyone can have a token looked up, and the ledger must not have to queue behind a flood of those.
+    pub(crate) token_lookups: Semaphore,
     known_senders: Mutex<HashSet<Place>>,
 }
 
@@ -106,6 +108,7 @@ impl Backend {
             objects,
             master,
             has_late_arrivals: Notify::new(),
+            token_lookups: Semaphore::new(4),
             known_senders: Mutex::default(),
         };
         if shards.is_empty() {

@@ -23,9 +23,10 @@ use self::access::{Reader, WRITER, query_id};
 pub(crate) const NAME: &str = "tracekeep";
 /// Shorter than ClickHouse's own, or a request could race its closing of the connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Whether a legal hold covers a row that has a trace.
-pub(crate) const HELD: &str = "(trace_id IN (SELECT key FROM tracekeep.hold_keys)
-    OR concat(cluster, '/', namespace) IN (SELECT key FROM tracekeep.hold_keys))";
+/// Whether a legal hold covers a row that has a trace. While there is none, no row's id is read.
+pub(crate) const HELD: &str =
+    "((SELECT count() FROM tracekeep.hold_keys) > 0 AND (trace_id IN (SELECT key FROM tracekeep.hold_keys)
+    OR concat(cluster, '/', namespace) IN (SELECT key FROM tracekeep.hold_keys)))";
 
 pub(crate) struct Database {
     pub(crate) shards: Vec<Shard>,
@@ -60,12 +61,13 @@ impl Shard {
         result
     }
 
-    async fn insert<T: RowOwned + RowWrite + Sync>(&self, table: &str, rows: Vec<&T>) -> Result<()> {
+    async fn insert<T: RowWrite>(&self, table: &str, rows: Vec<&T::Value<'_>>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
         self.attempt(|client| async move {
-            let mut insert = client.insert::<T>(table).await?;
+            // Checking each value against the schema costs as much as writing it.
+            let mut insert = client.clone().with_validation(false).insert::<T>(table).await?;
             for row in rows {
                 insert.write(row).await?;
             }
@@ -115,21 +117,30 @@ impl Database {
     }
 
     /// Rows with one key go to one shard, where they can replace each other. Returns once they are on disk.
-    pub(crate) async fn insert<T: RowOwned + RowWrite + Sync>(
+    pub(crate) async fn insert<T: RowOwned + RowWrite>(
         &self,
         table: &str,
         rows: &[T],
         key: fn(&T) -> &str,
     ) -> Result<()> {
+        self.insert_borrowing::<T>(table, rows, key).await
+    }
+
+    pub(crate) async fn insert_borrowing<'a, T: RowWrite>(
+        &self,
+        table: &str,
+        rows: &[T::Value<'a>],
+        key: for<'row> fn(&'row T::Value<'a>) -> &'row str,
+    ) -> Result<()> {
         let mut shares = vec![Vec::new(); self.shards.len()];
         for row in rows {
             shares[crc32fast::hash(key(row).as_bytes()) as usize % self.shards.len()].push(row);
         }
-        try_join_all(self.shards.iter().zip(shares).map(|(shard, rows)| shard.insert(table, rows))).await.map(drop)
+        try_join_all(self.shards.iter().zip(shares).map(|(shard, rows)| shard.insert::<T>(table, rows))).await.map(drop)
     }
 
-    pub(crate) async fn insert_everywhere<T: RowOwned + RowWrite + Sync>(&self, table: &str, rows: &[T]) -> Result<()> {
-        try_join_all(self.shards.iter().map(|shard| shard.insert(table, rows.iter().collect()))).await.map(drop)
+    pub(crate) async fn insert_everywhere<T: RowOwned + RowWrite>(&self, table: &str, rows: &[T]) -> Result<()> {
+        try_join_all(self.shards.iter().map(|shard| shard.insert::<T>(table, rows.iter().collect()))).await.map(drop)
     }
 
     /// For one query, which ClickHouse keeps to the reader's views and to the scope's rows.

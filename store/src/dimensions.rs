@@ -25,7 +25,8 @@ struct DimensionRow {
 fn split(dimension: Dimension, mut row: BTreeMap<String, String>) -> Result<(String, BTreeMap<String, String>)> {
     let keys = dimension.columns().iter().filter(|(_, kind)| *kind == ColumnKind::Key);
     let key = keys.map(|(name, _)| {
-        row.remove(*name).filter(|key| !key.is_empty()).ok_or_else(|| Error::Invalid(format!("a row has no {name}")))
+        let key = row.remove(*name).filter(|key| (1..=MAX_VALUE_BYTES).contains(&key.len()));
+        key.ok_or_else(|| Error::Invalid(format!("a row has no {name}, or one of more than {MAX_VALUE_BYTES} bytes")))
     });
     let key = key.collect::<Result<Vec<_>>>()?.join("\t");
     for (name, value) in &row {

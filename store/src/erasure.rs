@@ -13,12 +13,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::{AnyConnection, query};
+use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::govern::{Erased, NewErasure, Receipt};
 use tracekeep_service::Causes;
 
 pub(crate) use self::tombstones::Tombstones;
 use crate::audit;
-use crate::backend::{Backend, now, now_micros, random_id};
+use crate::backend::{Backend, Place, now, now_micros, random_id};
 use crate::error::Result;
 use crate::state::records::{self, Record};
 use crate::subject::Target;
@@ -80,6 +81,13 @@ impl Backend {
         self.save_erasure(&erasure).await?;
         self.log(&caller.name, "erasure_verified", &json!(receipt)).await?;
         Ok(receipt)
+    }
+
+    /// For parts of erased turns that have come late, and that name nobody by whom an erasure could find them.
+    pub(crate) async fn erase_rest_of(&self, traces: BTreeSet<String>, (cluster, namespace): &Place) -> Result<()> {
+        let (scope, [users, conversations]) = (Scope::of(cluster, namespace), Default::default());
+        let target = Target { scope, until: now_micros(), users, conversations, unfinished: traces };
+        self.save_erasure(&Erasure { id: random_id(), target, salt: Some(random_id()), receipt: None }).await
     }
 
     pub(crate) async fn receipts(&self, caller: &Caller) -> Result<Vec<Receipt>> {
@@ -162,7 +170,7 @@ impl Backend {
             UNION ALL SELECT cluster, namespace, key, '', toUnixTimestamp64Micro(loaded_at) FROM dimension_rows WHERE dimension = 'user' AND key IN ?";
         let mut tombstones = Tombstones::default();
         tombstones.refresh(&self.state).await?;
-        if tombstones.is_empty() {
+        if tombstones.latest().is_none() {
             return Ok(BTreeSet::new());
         }
         let (users, conversations) = tombstones.ids();

@@ -1,43 +1,28 @@
 //! Takes expired data off the disk. The views have hidden it since the moment that it expired.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use clickhouse::query::Query;
-use tracekeep_service::Causes;
 
 use crate::backend::{Backend, now};
 use crate::database::HELD;
 use crate::error::Result;
 
-/// Deleting facts rewrites a month of them, so they wait this many sweeps.
+/// Deleting facts rewrites whole days of them, so they wait this many sweeps.
 pub(crate) const FACT_PATIENCE: i64 = 24;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Backend {
     /// Whichever replica finds a sweep due does it.
-    pub(crate) async fn maintain(self: Arc<Self>, interval: Duration) -> anyhow::Result<()> {
+    pub(crate) async fn sweep_if_due(&self, interval: Duration) -> Result<()> {
+        const LAST: &str = "SELECT number FROM settings WHERE name = 'swept'";
         const CLAIM: &str = "UPDATE settings SET number = $1 WHERE name = 'swept' AND number <= $2";
-        let seconds = interval.as_secs() as i64;
-        loop {
-            let round = async {
-                self.checkpoint().await?;
-                let last: i64 = sqlx::query_scalar("SELECT number FROM settings WHERE name = 'swept'")
-                    .fetch_one(&self.state)
-                    .await?;
-                if last + seconds <= now() {
-                    self.exclusively(self.sweep(seconds)).await?;
-                    sqlx::query(CLAIM).bind(now()).bind(last).execute(&self.state).await?;
-                }
-                Result::<()>::Ok(())
-            };
-            // A command that runs a store for a moment should not end in the middle of a sweep.
-            tokio::time::sleep(interval.min(Duration::from_secs(5))).await;
-            if let Err(error) = round.await {
-                tracing::warn!("cannot remove expired data: {}", Causes(&error));
-            }
-            tokio::time::sleep(interval.min(CHECKPOINT_INTERVAL)).await;
+        let (seconds, last): (_, i64) =
+            (interval.as_secs() as i64, sqlx::query_scalar(LAST).fetch_one(&self.state).await?);
+        if last + seconds <= now() {
+            self.exclusively(self.sweep(seconds)).await?;
+            sqlx::query(CLAIM).bind(now()).bind(last).execute(&self.state).await?;
         }
+        Ok(())
     }
 
     async fn sweep(&self, interval: i64) -> Result<()> {
@@ -74,7 +59,10 @@ impl Backend {
             "expires_at <= {cutoff} AND concat(cluster, '/', namespace) NOT IN (SELECT key FROM tracekeep.hold_keys)
              AND concat(cluster, '/', namespace, '/', id) NOT IN ?"
         );
-        self.delete_objects("message_rows", &expired, |query| query.bind(&held)).await?;
+        // An erasure can leave two copies that name one object.
+        let unshared =
+            format!("{expired} AND object NOT IN (SELECT object FROM message_rows WHERE expires_at > {cutoff})");
+        self.delete_objects("message_rows", &unshared, |query| query.bind(&held)).await?;
         self.delete_rows("message_rows", &expired, |query| query.bind(&held)).await
     }
 

@@ -3,7 +3,7 @@
 mod difference;
 mod latest;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -48,6 +48,7 @@ impl Backend {
             self.record_change(cluster, change).await?;
         }
         for Listing { kind, at, uids } in listings {
+            let uids = BTreeSet::from_iter(uids);
             let is_gone = |Latest { cluster: own, change, .. }: &Latest| {
                 own == cluster
                     && change.kind == kind

@@ -1,42 +1,43 @@
 //! Writes sidecars' batches. All that have arrived are written together, with one insert for each table.
 
 pub(crate) mod feedback;
+mod late;
 mod lookups;
+mod room;
 mod rows;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::ingest::{Ack, Batch, MAX_BATCH_BYTES};
+use tracekeep_protocol::ingest::{Ack, Batch};
 use tracekeep_service::Causes;
 
+use self::feedback::Awaited;
+use self::late::Late;
+use self::room::Room;
 pub(crate) use self::rows::PREVIEW_BYTES;
-use self::rows::{CaptureRow, Rows};
+use self::rows::{CaptureRow, Rows, SpanRow};
 use crate::backend::Backend;
 use crate::erasure::Tombstones;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
 
-/// The bytes of batches that may be in progress at once. Beyond that, sidecars wait with their spools.
-const ROOM: usize = 2 * MAX_BATCH_BYTES;
-/// Roughly how much larger a batch is as rows than on the wire.
-const EXPANSION: usize = 16;
 const MAX_JOBS: usize = 4096;
 /// ClickHouse spends more on many small inserts than on their rows.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(300);
 
-#[derive(Clone)]
 pub(crate) struct Ingest {
-    room: Arc<Semaphore>,
+    pub(crate) room: Room,
     jobs: mpsc::Sender<Job>,
 }
 
 pub(crate) struct Writer {
     jobs: mpsc::Receiver<Job>,
     tombstones: Tombstones,
+    awaited: Awaited,
     inline_limit: usize,
 }
 
@@ -56,14 +57,9 @@ impl Ingest {
     pub(crate) fn new(inline_limit: usize) -> (Self, Writer) {
         let (sender, jobs) = mpsc::channel(MAX_JOBS);
         (
-            Self { room: Semaphore::new(ROOM).into(), jobs: sender },
-            Writer { jobs, tombstones: Tombstones::default(), inline_limit },
+            Self { room: Room::new(), jobs: sender },
+            Writer { jobs, tombstones: Tombstones::default(), awaited: Awaited::default(), inline_limit },
         )
-    }
-
-    /// Waits while the database is behind.
-    pub(crate) async fn room_for(&self, compressed_bytes: usize) -> Result<OwnedSemaphorePermit> {
-        self.room.clone().acquire_many_owned(ROOM.min(compressed_bytes * EXPANSION) as u32).await.map_err(|_| busy())
     }
 
     pub(crate) async fn write(&self, sender: Identity, batch: Batch, room: OwnedSemaphorePermit) -> Result<Ack> {
@@ -102,11 +98,12 @@ impl Writer {
             backend.note_sender((sender.cluster.clone(), sender.namespace.clone())).await?;
         }
         self.tombstones.refresh(&backend.state).await?;
-        let is_late = lookups::drop_erased_text(backend, &self.tombstones, jobs).await?;
+        let late = Late::sift(backend, &self.tombstones, jobs).await?;
         let mut stored = lookups::stored_messages(backend, jobs).await?;
+        let facts: Vec<_> = jobs.iter_mut().map(|job| std::mem::take(&mut job.batch.facts)).collect();
         let (mut rows, mut results) = (Rows::default(), Vec::new());
-        for Job { sender, batch, .. } in jobs {
-            let missing = rows.add(sender, std::mem::take(batch), &mut stored, self.inline_limit);
+        for (Job { sender, batch, .. }, facts) in jobs.iter_mut().zip(&facts) {
+            let missing = rows.add(sender, std::mem::take(batch), facts, &mut stored, self.inline_limit);
             results.push(missing.map(|missing| Ack { missing }).map_err(Error::invalid));
         }
         lookups::drop_counted_responses(backend, &mut rows.spans).await?;
@@ -127,7 +124,7 @@ impl Writer {
         let facts = async {
             db.insert("rule_rows", &rows.rules, |row| &row.hash).await?;
             db.insert("observation_rows", &rows.observations, |row| &row.workload).await?;
-            db.insert("span_rows", &rows.spans, |row| &row.trace_id).await?;
+            db.insert_borrowing::<SpanRow>("span_rows", &rows.spans, |row| &row.trace_id).await?;
             db.insert("candidate_rows", &rows.candidates, |row| &row.trace_id).await?;
             Ok(db.insert("cause_rows", &rows.causes, |row| &row.trace_id).await?)
         };
@@ -136,13 +133,11 @@ impl Writer {
 
         let started = Instant::now();
         lookups::align_sessions(backend, &rows.spans).await?;
-        let arrived =
-            rows.spans.iter().flat_map(|span| [&*span.trace_id, &*span.response_id, &*span.reported_trace_id]);
-        backend.place_feedback(std::mem::take(&mut rows.feedback), arrived).await?;
+        let arrived = rows.spans.iter().flat_map(|span| [&*span.trace_id, span.response_id, span.reported_trace_id]);
+        let awaited = self.awaited.among(&backend.state, arrived).await?;
+        backend.place_feedback(std::mem::take(&mut rows.feedback), awaited).await?;
         db.insert("batch_rows", &rows.stamps, |row| &row.pod).await?;
-        if is_late {
-            backend.has_late_arrivals.notify_one();
-        }
+        late.erase(backend).await?;
         metrics.stage("link", started);
         rows.counts()
             .into_iter()

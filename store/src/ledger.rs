@@ -9,21 +9,31 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use sqlx::AnyPool;
-use tracekeep_protocol::budget::{Answer, Grant, MAX_REPORTS, Sync};
+use tracekeep_protocol::budget::{Account, Answer, Grant, MAX_REPORTS, Sync};
 use tracekeep_protocol::credential::Identity;
 
 use self::names::{AccountName, holder_id};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 
 /// A sidecar that waits twice this long for an answer turns to its reserve.
 const SLOW: Duration = Duration::from_secs(1);
 const MAX_LEASE_SECONDS: u64 = 6 * 3600;
+const MAX_NAME_BYTES: usize = 4096;
+const LONGEST_WINDOW_SECONDS: i64 = 32 * 86_400;
 
 pub(crate) struct Ledger {
     pool: AnyPool,
     /// Changes whenever this replica fails a sidecar. A holder that was last heard under the
     /// current one has had no reason to touch its reserve.
     witness: AtomicI64,
+}
+
+fn is_sound(Account { policy, budget, split, window, interval, .. }: &Account) -> bool {
+    let has_window = (1..=u32::MAX.into()).contains(&interval.starts)
+        && (interval.starts + 1..=interval.starts + LONGEST_WINDOW_SECONDS).contains(&interval.ends);
+    [policy, budget, split].iter().all(|name| name.len() <= MAX_NAME_BYTES)
+        && ![policy, budget].iter().any(|name| name.contains('\0'))
+        && if window.is_calendar() { has_window } else { interval.starts == 0 }
 }
 
 impl Ledger {
@@ -37,6 +47,9 @@ impl Ledger {
                 "send at most {MAX_REPORTS} reports, for leases of at most {MAX_LEASE_SECONDS} s"
             )));
         }
+        require(sync.reports.iter().all(|report| is_sound(&report.account)), || {
+            Error::invalid("an account has a name that is too long, or a window that no budget has")
+        })?;
         self.witnessed(self.apply(sender, sync, now.duration_since(UNIX_EPOCH).unwrap_or_default())).await
     }
 

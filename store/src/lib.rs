@@ -30,6 +30,7 @@ mod state;
 mod store;
 mod subject;
 mod tokens;
+mod upkeep;
 mod web;
 
 pub use backend::Backends;

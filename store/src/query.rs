@@ -1,4 +1,5 @@
-//! Answers questions through the same views and row filters as a caller's own SQL. Every value from a
+//! Answers questions through the same views and row filters as a caller's own SQL. Only the sizes of tables,
+//! and the messages of spans that those views have shown, are read directly. Every value from a
 //! caller is a parameter, and is never spliced into the SQL.
 
 mod annotations;

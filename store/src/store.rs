@@ -16,7 +16,6 @@ use tracekeep_service::admin::{self, Readiness};
 use tracekeep_service::files::{self, DirLock};
 use tracekeep_service::{Supervisor, bind, serve, tls};
 
-use crate::DataDir;
 use crate::api::Api;
 use crate::backend::{Backend, Backends};
 use crate::engine::Engine;
@@ -27,6 +26,7 @@ use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::recall::Recalls;
 use crate::web::{Oidc, OidcArgs};
+use crate::{DataDir, upkeep};
 
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 pub const INLINE_LIMIT: ByteSize = ByteSize::kib(256);
@@ -110,7 +110,7 @@ impl Store {
         tasks.spawn("calling in text", recalls.clone().run(backend.clone()));
         tasks.spawn("ending lapsed leases", ledger.clone().sweep_forever());
         tasks.spawn("erasing what comes late", backend.clone().erase_late_arrivals());
-        tasks.spawn("expiry", backend.clone().maintain(config.sweep_interval));
+        upkeep::start(&backend, config.sweep_interval, &mut tasks);
         if config.admin.is_some() {
             tasks.spawn("the budgets' metrics", metrics.budgets.clone().follow(ledger.clone()));
         }

@@ -14,6 +14,8 @@ use crate::state::records::{self, Record};
 pub(crate) const PREFIX: &str = "tkp_";
 /// With an ingest token, this and the token's name stand for the pod. No pod's name has a colon.
 pub(crate) const TOKEN_POD: &str = "token:";
+/// Ends the name of someone who has no token. No token's name has a space in it.
+pub(crate) const SIGNED_IN: &str = " (SSO)";
 const ROOT: &str = "root";
 const MAX_SCOPE_NAMES: usize = 100;
 
@@ -73,7 +75,7 @@ impl Caller {
 
     /// Whether it counts as a second person.
     pub(crate) fn is_apart_from(&self, other: &String) -> bool {
-        self.info.name != *other && !self.issuers.contains(other)
+        !is_one_person(&self.info.name, other) && !self.issuers.contains(other)
     }
 
     /// Someone who has signed in with OIDC, and so has no token.
@@ -88,6 +90,13 @@ impl Caller {
     }
 }
 
+/// A token that is named after an email address, or after what stands before its `@`, is that of whoever signs in with it.
+fn is_one_person(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|name| name.trim_end_matches(SIGNED_IN).to_lowercase());
+    let is_start_of = |name: &str, address: &str| address.split('@').next() == Some(name);
+    one == other || is_start_of(&one, &other) || is_start_of(&other, &one)
+}
+
 pub(crate) fn hash(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex().to_string()
 }
@@ -98,7 +107,9 @@ fn signer_id(public_key: &str) -> String {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    require(is_name(name), || Error::Invalid(format!("{name:?} is no name; use up to 128 letters, digits and - _ . @")))
+    require(is_name(name), || {
+        Error::Invalid(format!("{name:?} is no name; use up to 128 letters, digits and - _ . @ : +"))
+    })
 }
 
 impl Backend {
@@ -140,7 +151,9 @@ impl Backend {
     }
 
     pub(crate) async fn valid_token(&self, id: &str) -> Result<Caller> {
+        let turn = self.token_lookups.acquire().await;
         let caller = records::get::<Caller>(&self.state, id).await?;
+        drop(turn);
         let caller = caller.ok_or_else(|| Error::Unauthenticated("this is no token of this store".into()))?;
         let ended = if caller.revoked_at.is_some() { "has been revoked" } else { "has expired" };
         require(caller.is_valid(), || Error::Unauthenticated(format!("the token {} {ended}", caller.info.name)))?;
@@ -192,5 +205,16 @@ impl Backend {
         token.info.revoked_at.get_or_insert(now());
         records::update(log.db(), &token).await?;
         log.commit(&caller.info.name, "token_revoked", &json!({"name": token.info.name})).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_and_a_sign_in_of_one_name_are_one_person() {
+        let names = ["ana", "Ana@example.org", "anna", "ana@example.com"];
+        assert_eq!(names.map(|token| is_one_person("ana@example.org (SSO)", token)), [true, true, false, false]);
     }
 }

@@ -11,15 +11,17 @@ SELECT cluster, namespace, trace_id, span_id, start_time, revision, keep_reason,
 CREATE OR REPLACE VIEW span_messages {scoped} AS SELECT cluster, namespace, trace_id, span_id, start_time, keep_reason, findings, content FROM all_kept_spans;
 
 -- The spans whose text has one of two spellings in it, and not merely in the JSON around it or in an escape.
+-- After a space it can be in neither, which spares most matches the dear test.
 CREATE OR REPLACE VIEW spans_with_messages {scoped} AS
 SELECT trace_id, span_id, start_time FROM all_kept_spans ARRAY JOIN flatten(mapValues(content)) AS message
 WHERE (cluster, namespace, message) GLOBAL IN (
     SELECT cluster, namespace, id FROM all_messages
-    WHERE (positionCaseInsensitiveUTF8(body, {plain:String}) > 0 OR positionCaseInsensitiveUTF8(body, {nested:String}) > 0) AND arrayExists(
+    WHERE (positionCaseInsensitiveUTF8(body, {plain:String}) > 0 OR ({nested:String} != {plain:String} AND positionCaseInsensitiveUTF8(body, {nested:String}) > 0))
+      AND (position(body, concat(' ', {plain:String})) > 0 OR arrayExists(
         words -> positionCaseInsensitiveUTF8(
             replaceRegexpAll(replaceRegexpAll(body, '"(role|type)":"[a-z_]+"|"(parts|content|id|name|arguments|response|mime_type|size|hash)":', ''), '(\\\\\\\\)|\\\\[nrt]', '\\1\n'),
             replaceRegexpAll(words, '(\\\\\\\\)|\\\\[nrt]', '\\1\n')) > 0,
-        [{plain:String}, {nested:String}])
+        [{plain:String}, {nested:String}]))
 );
 
 CREATE OR REPLACE VIEW annotations {scoped} AS SELECT * FROM all_feedback;

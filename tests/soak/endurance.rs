@@ -15,10 +15,7 @@ const RETENTION: Duration = Duration::from_secs(20);
 
 /// Its own memory in KiB, and its open files.
 fn footprint(process: &Process) -> (u64, usize) {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let memory =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok());
-    (memory.unwrap(), fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count())
+    (process.memory("RssAnon"), fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count())
 }
 
 #[tokio::test]
@@ -42,7 +39,7 @@ async fn a_million_calls_leave_memory_and_open_files_flat() {
     for (part, name) in ["sidecar", "store"].into_iter().enumerate() {
         let (memory, files): (Vec<_>, Vec<_>) = samples.iter().map(|sample| sample[part]).unzip();
         println!("{name}, after each {TENTH} calls: {memory:?} KiB, {files:?} files");
-        let (early, late) = (memory[..5].iter().max().unwrap(), memory[7..].iter().min().unwrap());
+        let (early, late) = (memory[2..5].iter().max().unwrap(), memory[7..].iter().max().unwrap());
         assert!(*late <= early * 11 / 10 && files[9] <= files[..5].iter().max().unwrap() + CALLERS, "{name}");
     }
     assert_eq!(store.row("SELECT count() FROM fct_llm_call").await, json!([10 * TENTH]));

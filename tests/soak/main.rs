@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod endurance;
+mod limits;
 mod load;
 mod outages;
 mod upstreams;

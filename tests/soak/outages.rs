@@ -9,7 +9,9 @@ use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use tracekeep_tests::{Balancer, Home, Setup, Sidecar, Store, Upstream, eventually, files_under, on_both_setups};
+use tracekeep_tests::{
+    Balancer, Home, Setup, Sidecar, Store, Upstream, eventually, files_under, on_both_setups, output,
+};
 
 use crate::IS_FULL;
 use crate::load::{Calls, assert_each_is_stored_once, sidecar, until_stored};
@@ -104,7 +106,7 @@ async fn inflict(fault: Fault, mut store: Store, network: &Balancer) -> Store {
 }
 
 #[tokio::test]
-async fn a_database_that_is_out_of_disk_loses_nothing() {
+async fn databases_that_are_out_of_disk_lose_nothing() {
     let (upstream, calls) = (Upstream::standin(), Calls::default());
     let (store, disk) = Home::new(Setup::Embedded, &[]).await.start_on_a_small_disk().await;
     let network = Balancer::start(vec![store.listen.clone()]);
@@ -119,7 +121,11 @@ async fn a_database_that_is_out_of_disk_loses_nothing() {
         calls.make_one(&client).await;
         sleep(PAUSE).await;
     }
+    let mut issue = store.cli(&["token", "create", "late", "--role=analyst"]);
+    assert!(output(&mut issue).await.unwrap_err().contains("the state database failed"));
     fs::remove_file(filler).unwrap();
+    output(&mut issue).await.unwrap();
+    store.json(&["audit", "verify"]).await;
     until_stored(&store, calls.count()).await;
     sidecar.stop().await;
     assert_each_is_stored_once(&store, calls.count()).await;

@@ -58,9 +58,10 @@ impl Home {
         self.start_at("127.0.0.1:0").await
     }
 
-    /// With the way to the disk of its embedded engine, which only the store has mounted.
+    /// With the way to the disk of its embedded engine and its state, which only the store has mounted.
     pub async fn start_on_a_small_disk(self) -> (Store, PathBuf) {
-        const MOUNT: &str = r#"mkdir -p "$0" && mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@""#;
+        const MOUNT: &str =
+            r#"mkdir -p "$0" && mount -t tmpfs -o size=64m tmpfs "$0" && ln -s "$0/state.db" "$0/../.." && exec "$@""#;
         let (disk, store) = (self.dir.path().join("store/engine/data"), self.serving("127.0.0.1:0"));
         let mut command = Command::new("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", MOUNT]).arg(&disk);

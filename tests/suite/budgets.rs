@@ -266,7 +266,7 @@ async fn a_settlement_that_is_sent_again_or_late_counts_once() {
     let (_, access) = store.credential("shop").await;
     let send = async |sequence: u64, spent: u64| {
         let account = json!({
-            "reach": "namespace", "policy": "p", "budget": "b", "unit": "tokens", "window": "Day", "split": "",
+            "reach": "namespace", "policy": "p", "budget": "b", "unit": "tokens", "window": "Conversation", "split": "",
             "interval": {"starts": 0, "ends": u32::MAX}, "per_namespace": false, "per_workload": false,
         });
         let nothing = json!({"working": 0, "reserve": 0});

@@ -7,6 +7,7 @@ mod cli;
 mod context;
 mod export;
 mod frameworks;
+mod fuzz;
 mod leaks;
 mod manifests;
 mod manual;

@@ -3,7 +3,7 @@
 mod access;
 mod audit;
 mod backups;
-mod batches;
+pub(crate) mod batches;
 mod erasure;
 mod evaluation;
 mod expiry;

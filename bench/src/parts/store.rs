@@ -15,6 +15,9 @@ use crate::subjects::Rig;
 use crate::table::Table;
 use crate::{Args, usage};
 
+/// The store merges a past day once nothing has come for it in a while.
+const LAST_MERGES_DELAY: Duration = Duration::from_secs(65);
+
 pub(crate) async fn measure(rig: &Rig, args: &Args) -> Result<Table> {
     let mut tokens = Vec::new();
     for namespace in 0..NAMESPACES {
@@ -64,6 +67,7 @@ async fn post(rig: &Rig, token: &str, batch: ingest::Batch) -> Result<()> {
 
 /// Merges are part of what ingest costs. Returns the store's CPU time once they have ended.
 async fn until_quiet(rig: &Rig) -> Result<Duration> {
+    tokio::time::sleep(LAST_MERGES_DELAY).await;
     loop {
         let before = usage::cpu_time(&rig.store.process)?;
         tokio::time::sleep(Duration::from_secs(2)).await;

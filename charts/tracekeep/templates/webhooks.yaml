@@ -2,10 +2,10 @@
 admissionReviewVersions: [v1]
 sideEffects: NoneOnDryRun
 # A deletion only has its author noted, and need not wait for the operator.
-failurePolicy: {{ ternary "Ignore" "Fail" (eq (last .) "/deletions") }}
-# The operator fills in caBundle.
+failurePolicy: {{ ternary "Ignore" "Fail" (eq (last .) "deletions") }}
+# The operator fills in caBundle and the path.
 clientConfig:
-  service: {name: tracekeep-operator, namespace: {{ (first .).Release.Namespace }}, path: {{ last . }}}
+  service: {name: tracekeep-operator, namespace: {{ (first .).Release.Namespace }}}
 {{- end -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -15,7 +15,7 @@ metadata:
 webhooks:
   {{- range $name, $operations := dict "policies" "CREATE, UPDATE" "deletions" "DELETE" }}
   - name: {{ $name }}.tracekeep.dev
-    {{- include "tracekeep.webhook" (list $ (print "/" $name)) | nindent 4 }}
+    {{- include "tracekeep.webhook" (list $ $name) | nindent 4 }}
     rules:
       - apiGroups: [tracekeep.dev]
         apiVersions: [v1alpha1]
@@ -26,7 +26,7 @@ webhooks:
   {{- range $scope := list "namespace" "pod" }}
   {{- $byNamespace := eq $scope "namespace" }}
   - name: {{ $scope }}.inject.tracekeep.dev
-    {{- include "tracekeep.webhook" (list $ "/pods") | nindent 4 }}
+    {{- include "tracekeep.webhook" (list $ "pods") | nindent 4 }}
     reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}

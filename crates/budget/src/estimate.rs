@@ -89,8 +89,10 @@ pub struct Habit {
 }
 
 impl Habit {
-    pub fn input(&self, size: Size) -> u64 {
-        size.input_tokens + self.hidden_input.ceil() as u64
+    /// What is hidden counts for at most half of the tokens that a whole budget buys. Otherwise one
+    /// call could bar all later ones, and so all that would correct the guess.
+    pub fn input(&self, size: Size, limit_in_tokens: u64) -> u64 {
+        size.input_tokens + (self.hidden_input.ceil() as u64).min(limit_in_tokens / 2)
     }
 
     pub fn output(&self, size: Size) -> Estimate {
@@ -130,6 +132,13 @@ mod tests {
         assert_eq!(reservations, [400, 4_000, 15_000, 10_000]);
         assert_eq!(estimate.reservation(5_000, 5_000), 5_000);
         assert_eq!([1_000, 300, 299].map(|left| Estimate::exactly(300).reservation(left, 1_000)), [300; 3]);
+    }
+
+    #[test]
+    fn one_call_with_much_hidden_input_does_not_bar_the_next() {
+        let (mut habit, size) = (Habit::default(), Size { input_tokens: 100, ..Size::default() });
+        habit.learn(size, 80_000, 10, Duration::from_secs(1));
+        assert_eq!([50_000, 1_000_000].map(|limit| habit.input(size, limit)), [25_100, 80_000]);
     }
 
     #[test]

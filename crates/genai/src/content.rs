@@ -221,12 +221,24 @@ impl Part {
     pub fn tool_call_id(&self) -> Option<&str> {
         match self {
             Self::ToolCall { id, .. } | Self::ServerToolCall { id, .. } | Self::ToolCallResponse { id, .. } => Some(id),
+            // The results of Anthropic's own tools, and of the MCP servers that it calls.
+            Self::Other { content } => content.get("tool_use_id")?.as_str(),
             _ => None,
         }
     }
 
     pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text { content } | Self::Reasoning { content } = self { Some(content) } else { None }
+    }
+
+    /// Roughly the memory that it takes beyond [`Self::generated_bytes`].
+    pub(crate) fn other_bytes(&self) -> usize {
+        let own = match self {
+            Self::Text { .. } | Self::Reasoning { .. } => 0,
+            Self::ToolCall { id, .. } | Self::ServerToolCall { id, .. } => id.len(),
+            other => serde_json::to_vec(other).map_or(0, |json| json.len()),
+        };
+        size_of::<Self>() + own
     }
 
     /// Roughly how many bytes of the model's output this part took.

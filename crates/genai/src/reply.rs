@@ -43,7 +43,8 @@ pub struct Reply {
     pub(crate) shortfall: Option<Outcome>,
     pub(crate) output_bytes: usize,
     results: Vec<Value>,
-    result_bytes: usize,
+    /// Of the results, and of all in the parts that the model did not write.
+    other_bytes: usize,
     choices: BTreeMap<u64, Choice>,
 }
 
@@ -85,13 +86,14 @@ impl Reply {
     pub(crate) fn add(&mut self, choice: u64, index: u64, piece: Part) {
         self.output_bytes += piece.generated_bytes();
         let parts = &mut self.choices.entry(choice.min(MAX_CHOICES)).or_default().parts;
-        if self.output_bytes > MAX_OUTPUT_BYTES || parts.len() >= MAX_PARTS {
+        if self.output_bytes.max(self.other_bytes) > MAX_OUTPUT_BYTES || parts.len() >= MAX_PARTS {
             self.unreadable = Some(Unreadable::TooLarge);
             return;
         }
         let same_kind = |part: &Part| discriminant(part) == discriminant(&piece);
         let earlier = parts.iter_mut().rev().find(|(at, part)| *at == index && same_kind(part));
         if !earlier.is_some_and(|(_, part)| extend(part, &piece)) {
+            self.other_bytes += piece.other_bytes();
             parts.push((index, piece));
         }
     }
@@ -131,16 +133,16 @@ impl Reply {
 
     /// Adds what a tool answered, or one event of it.
     pub(crate) fn add_result(&mut self, result: Value, bytes: usize) {
-        if self.results.len() < MAX_PARTS && self.result_bytes < MAX_OUTPUT_BYTES {
+        if self.results.len() < MAX_PARTS && self.other_bytes < MAX_OUTPUT_BYTES {
             self.results.push(result);
-            self.result_bytes += bytes;
+            self.other_bytes += bytes;
         } else {
             self.unreadable = Some(Unreadable::TooLarge);
         }
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.output_bytes.min(MAX_OUTPUT_BYTES) + self.result_bytes
+        self.output_bytes.min(MAX_OUTPUT_BYTES) + self.other_bytes
     }
 
     /// Records why a choice ended, in the provider's spelling.

@@ -5,12 +5,15 @@
 mod messages;
 mod names;
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
+use tracekeep_redact::{Redactor, is_credential_parameter};
 
 use crate::{Attributes, Document, Operation, Outcome, Slot, Usage, Value, attr};
 
 /// A longer number could be a phone or a card, so it is content and gets scanned.
 const MAX_FACT_NUMBER: f64 = 1e7;
+/// Further ones stay content. SDKs stop at 128.
+const MAX_OWN_FACTS: usize = 1000;
 
 /// A span's attributes, as JSON.
 pub type Fields = Map<String, Json>;
@@ -64,10 +67,6 @@ impl Reported {
         names::other_facts(&mut fields, &mut attributes);
 
         let mut content = messages::take_content(operation, &mut fields, &mut events);
-        fields.retain(|key, value| {
-            let fact = small_scalar(value);
-            fact.map(|fact| attributes.add(key.clone(), fact)).is_none()
-        });
         fields.values_mut().for_each(expand);
         content.extend((!fields.is_empty()).then(|| (Slot::Attributes, Document::Json(fields.into()))));
         content.extend((!events.is_empty()).then(|| (Slot::Events, Document::Json(events.into()))));
@@ -88,17 +87,24 @@ impl Reported {
         }
     }
 
-    /// Makes facts of the agent's own string attributes that a policy lists.
-    pub fn promote(&mut self, is_listed: impl Fn(&str) -> bool) {
-        for (slot, document) in &mut self.content {
-            if let (Slot::Attributes, Document::Json(Json::Object(fields))) = (slot, document) {
-                fields.retain(|key, value| {
-                    let fact =
-                        value.as_str().filter(|_| is_listed(key) && !tracekeep_redact::is_credential_parameter(key));
-                    fact.map(|text| self.attributes.add(key.clone(), text.to_owned())).is_none()
-                });
-            }
-        }
+    /// Makes facts of the agent's own attributes: the strings that a policy lists, and the small
+    /// numbers and switches that redaction would leave alone, as it would not `card.cvv`.
+    pub fn promote(&mut self, is_listed: impl Fn(&str) -> bool, redactor: &Redactor) {
+        let mut room = MAX_OWN_FACTS;
+        self.content.retain_mut(|(slot, document)| {
+            let (Slot::Attributes, Document::Json(Json::Object(fields))) = (slot, document) else { return true };
+            fields.retain(|key, value| {
+                let is_harmless = || redactor.redact(json!({key: value})).counts().iter().next().is_none();
+                let fact = match value.as_str() {
+                    _ if room == 0 => None,
+                    Some(text) => (is_listed(key) && !is_credential_parameter(key)).then(|| text.to_owned().into()),
+                    None => small_scalar(value).filter(|_| is_harmless()),
+                };
+                room -= usize::from(fact.is_some());
+                fact.map(|fact| self.attributes.add(key.clone(), fact)).is_none()
+            });
+            !fields.is_empty()
+        });
     }
 
     /// The facts that say what the step was. A span that repeats another leaves them out, so that

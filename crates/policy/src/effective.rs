@@ -207,6 +207,12 @@ impl EffectivePolicy {
         self.own_routes().any(|route| route.content == Some(Content::Never) && !route.matcher.tools.is_empty())
     }
 
+    /// Whether it may take a request's body to tell that its text is never kept.
+    pub fn withholds_by_body(&self) -> bool {
+        self.withholds_tools()
+            || self.own_routes().any(|route| route.content == Some(Content::Never) && !route.matcher.models.is_empty())
+    }
+
     /// The strongest reason that one step gives to keep its turn.
     pub fn verdict(&self, treatment: &Treatment, trace_id: &[u8; 16], signs: &Signs<'_>) -> Option<KeepReason> {
         if self.policies.is_empty() {

@@ -76,7 +76,7 @@ pub enum InvalidFeedback {
     TraceId,
     #[error("span_id is 16 hexadecimal digits, and goes with trace_id")]
     SpanId,
-    #[error("response_id has 1 to {MAX_RESPONSE_ID_BYTES} bytes")]
+    #[error("response_id has 1 to {MAX_RESPONSE_ID_BYTES} bytes, and no control character")]
     ResponseId,
     #[error("give one of score, label, thumbs and hand_over; a score may have a label too")]
     Verdict,
@@ -144,7 +144,9 @@ impl Feedback {
             (self.trace_id.iter().all(|id| is_id(id, 32)), InvalidFeedback::TraceId),
             (self.span_id.iter().all(|id| is_id(id, 16) && self.trace_id.is_some()), InvalidFeedback::SpanId),
             (
-                self.response_id.iter().all(|id| (1..=MAX_RESPONSE_ID_BYTES).contains(&id.len())),
+                self.response_id
+                    .iter()
+                    .all(|id| (1..=MAX_RESPONSE_ID_BYTES).contains(&id.len()) && !id.contains(char::is_control)),
                 InvalidFeedback::ResponseId,
             ),
             (verdicts == 1, InvalidFeedback::Verdict),
@@ -195,6 +197,13 @@ impl Record {
         }
     }
 
+    /// Whether it is within what [`Feedback::check`] and redaction can give. A batch may hold anything.
+    pub fn is_sound(&self) -> bool {
+        let ids = [&self.trace_id, &self.response_id];
+        prost::Message::encoded_len(self) <= 4 * MAX_REQUEST_BYTES
+            && ids.iter().all(|id| id.len() <= 4 * MAX_RESPONSE_ID_BYTES && !id.contains(char::is_control))
+    }
+
     /// Why the pods that hold its turn may want to keep it.
     pub fn cause(&self) -> Option<Cause> {
         match (&*self.kind, self.score) {
@@ -221,6 +230,7 @@ mod tests {
             (json!({"thumbs": "up"}), InvalidFeedback::Target),
             (json!({"trace_id": "0af7", "thumbs": "up"}), InvalidFeedback::TraceId),
             (json!({"response_id": "", "thumbs": "up"}), InvalidFeedback::ResponseId),
+            (json!({"response_id": "a\0", "thumbs": "up"}), InvalidFeedback::ResponseId),
             (json!({"response_id": "r", "span_id": "0af7651916cd43dd", "thumbs": "up"}), InvalidFeedback::SpanId),
             (json!({"response_id": "r", "thumbs": "up", "comment": "c".repeat(20_000)}), InvalidFeedback::Comment),
             (json!({"response_id": "r"}), InvalidFeedback::Verdict),

@@ -18,6 +18,8 @@ pub const ROTATE_PATH: &str = "/v1/keys/rotation";
 /// `POST` a [`DimensionLoad`].
 pub const DIMENSIONS_PATH: &str = "/v1/dimensions";
 pub const MAX_DIMENSION_BYTES: usize = 256 << 20;
+/// Of rows and cells together.
+pub const MAX_DIMENSION_VALUES: usize = 2_000_000;
 pub const MAX_VALUE_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

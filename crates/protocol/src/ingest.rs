@@ -1,23 +1,25 @@
 //! What a sidecar sends to the store: protobuf, compressed with zstd. The spool holds the same batches.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 
 use bytes::Bytes;
-use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message as _;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Observed;
-use crate::feedback;
 use crate::seal::SealKey;
+use crate::{feedback, protobuf};
 
 pub const PATH: &str = "/v1/ingest";
 /// `GET` with a sidecar's credential gives its [`NamespaceKey`].
 pub const KEY_PATH: &str = "/v1/key";
 /// A batch closes at a few megabytes, but must hold at least one whole call.
 pub const MAX_BATCH_BYTES: usize = 96 << 20;
+/// Of all that is decoded into something larger than it was sent as. Both are well above what a sidecar sends.
+const MAX_BATCH_ITEMS: usize = 1_000_000;
+const MAX_FACTS_BYTES: usize = 8 << 20;
 const HURRIED_BYTES: usize = 2 << 20;
 
 /// The hash of a redacted message. The same text under other rules is another message, and the id
@@ -61,8 +63,9 @@ pub struct Batch {
     pub sealed: Vec<SealedSpan>,
     #[prost(message, repeated, tag = "3")]
     pub used: Vec<UsedCandidate>,
-    #[prost(message, repeated, tag = "4")]
-    pub facts: Vec<Fact>,
+    /// Each an encoded [`Fact`](crate::fact::Fact).
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub facts: Vec<Bytes>,
     #[prost(message, repeated, tag = "5")]
     pub contents: Vec<Content>,
     /// Those that `contents` refers to, less any that the store is known to have.
@@ -158,22 +161,6 @@ pub struct Verdict {
     pub run: u64,
 }
 
-/// A span without its text.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Fact {
-    #[prost(message, required, tag = "1")]
-    pub span: Span,
-    /// Unix seconds.
-    #[prost(uint32, tag = "2")]
-    pub expires_at: u32,
-    /// Of the sidecar that may still hold its text.
-    #[prost(fixed64, tag = "3")]
-    pub run: u64,
-    /// For a search's hits, unless they are used.
-    #[prost(uint32, tag = "4")]
-    pub candidates_expire_at: u32,
-}
-
 /// Says that a span's turn is kept, and which messages are its text.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Content {
@@ -232,6 +219,10 @@ pub struct Ack {
 pub enum DecodeError {
     #[error("the batch is larger than {} MiB", MAX_BATCH_BYTES >> 20)]
     TooLarge,
+    #[error("the batch has more than {MAX_BATCH_ITEMS} items, or {} MiB of facts", MAX_FACTS_BYTES >> 20)]
+    TooMany,
+    #[error("the batch is not a zstd frame that states its size")]
+    Unsized,
     #[error("the batch is not zstd: {0}")]
     Compression(#[from] io::Error),
     #[error("the batch is not valid protobuf: {0}")]
@@ -300,11 +291,18 @@ impl Batch {
     }
 
     pub fn decompress(compressed: &[u8]) -> Result<Self, DecodeError> {
-        let mut plain = Vec::new();
-        zstd::Decoder::new(compressed)?.take(MAX_BATCH_BYTES as u64 + 1).read_to_end(&mut plain)?;
-        if plain.len() > MAX_BATCH_BYTES {
-            return Err(DecodeError::TooLarge);
+        let plain = zstd::bulk::decompress(compressed, plain_size(compressed)?)?;
+        if !protobuf::has_at_most(MAX_BATCH_ITEMS, &plain) {
+            return Err(DecodeError::TooMany);
         }
-        Ok(Self::decode(Bytes::from(plain))?)
+        let batch = Self::decode(Bytes::from(plain))?;
+        let fits = batch.facts.iter().map(Bytes::len).sum::<usize>() <= MAX_FACTS_BYTES;
+        fits.then_some(batch).ok_or(DecodeError::TooMany)
     }
+}
+
+/// As a compressed batch states it.
+pub fn plain_size(compressed: &[u8]) -> Result<usize, DecodeError> {
+    let size = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten().ok_or(DecodeError::Unsized)?;
+    usize::try_from(size).ok().filter(|size| *size <= MAX_BATCH_BYTES).ok_or(DecodeError::TooLarge)
 }

@@ -87,7 +87,9 @@ impl Sealed {
 }
 
 pub fn open(private_key: Vec<u8>, span: &[u8], object: &[u8]) -> Result<Original, SealError> {
-    if let [b'T', b'K', b'R', version @ b'2'..=b'9', ..] = object {
+    if let [b'T', b'K', b'R', version @ ..=b'9', ..] = object
+        && *version > MAGIC[3]
+    {
         return Err(SealError::Newer(char::from(*version)));
     }
     let opened = || {

@@ -8,6 +8,9 @@ use crate::fold::Folded;
 use crate::schema::Step;
 use crate::{Detector, Finding, Matcher, Rule, Schema, detect};
 
+/// The end of a key may say what a number is, and is read again for each.
+const TELLING_KEY_BYTES: usize = 64;
+
 /// The built-in detectors and any added schemas.
 pub struct Redactor {
     schemas: Vec<Schema>,
@@ -40,7 +43,9 @@ impl Redactor {
     /// `path` is the JSON keys that lead to the text.
     pub(crate) fn find_under(&self, path: &[Step], text: &str) -> Vec<Finding<'_>> {
         let folded = Folded::new(text);
-        let hits = detect::built_in(&folded, path.last().map_or("", |step| &step.written));
+        let key = path.last().map_or("", |step| &step.written);
+        let hits =
+            detect::built_in(&folded, &key[key.ceil_char_boundary(key.len().saturating_sub(TELLING_KEY_BYTES))..]);
         let by_default = hits
             .iter()
             .filter(|hit| !self.has_rule_for(hit.detector) && (hit.detector.finds_secrets() || !self.secrets_only));

@@ -1,6 +1,7 @@
 //! The file that `tracekeep export` writes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,7 +27,7 @@ pub struct Bundle {
     pub calls_of_others: usize,
     pub steps: Vec<Step>,
     /// Each once, however many steps have it.
-    pub messages: BTreeMap<String, Value>,
+    pub messages: BTreeMap<String, Arc<Value>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,14 +133,14 @@ impl Bundle {
                 {
                     let id = format!("raw-{}", self.messages.len());
                     step.content.entry(attribute).or_default().push(id.clone());
-                    self.messages.insert(id, document);
+                    self.messages.insert(id, document.into());
                 }
             }
             None => {
                 step.content.clone_from(&span.content);
                 step.content.retain(|key, _| ![Slot::Attributes, Slot::Events].iter().any(|it| it.attribute() == key));
                 for (id, message) in step.content.values().flatten().filter_map(|id| trace.messages.get_key_value(id)) {
-                    self.messages.entry(id.clone()).or_insert_with(|| message.clone());
+                    self.messages.entry(id.clone()).or_insert_with(|| message.clone().into());
                 }
                 for (name, count) in &span.findings {
                     let most = self.replaced.entry(name.clone()).or_default();

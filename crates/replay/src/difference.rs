@@ -226,7 +226,10 @@ mod tests {
 
     fn is_same(recorded: Vec<Value>, now: Vec<Value>) -> bool {
         let leeway = Leeway { replaced: ["card", "name", "order"].map(String::from).into(), is_rebuilt: true };
-        let (documents, mut found) = ([recorded, now].map(|all| Documents::from([(Slot::Input, all)])), Vec::new());
+        let (documents, mut found) = (
+            [recorded, now].map(|all| Documents::from([(Slot::Input, all.into_iter().map(Into::into).collect())])),
+            Vec::new(),
+        );
         leeway.in_slot(Slot::Input, "message", documents.each_ref(), &mut found);
         found.is_empty()
     }

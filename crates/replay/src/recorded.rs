@@ -115,11 +115,11 @@ impl Recorded {
 
     /// Null if there is none.
     pub(crate) fn document(&self, slot: Slot) -> &Value {
-        self.documents.get(&slot).and_then(|all| all.first()).unwrap_or_default()
+        self.documents.get(&slot).and_then(|all| all.first()).map(|it| &**it).unwrap_or_default()
     }
 
     pub(crate) fn messages(&self, slot: Slot) -> Vec<Message> {
-        self.documents.get(&slot).into_iter().flatten().filter_map(|it| Message::deserialize(it).ok()).collect()
+        self.documents.get(&slot).into_iter().flatten().filter_map(|it| Message::deserialize(&**it).ok()).collect()
     }
 
     /// A call that only the agent reported has no status on record.

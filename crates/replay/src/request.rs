@@ -1,13 +1,15 @@
 //! A request and its reply, read as the sidecar reads them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 use tracekeep_genai::{Asked, Document, Format, HTTP_TOOL, ReplyReader, RequestHead, Slot, recognise};
 use tracekeep_redact::Redactor;
 
-pub(crate) type Documents = BTreeMap<Slot, Vec<Value>>;
+/// Shared, since each call of a turn repeats those before it.
+pub(crate) type Documents = BTreeMap<Slot, Vec<Arc<Value>>>;
 
 pub struct Request {
     pub head: RequestHead,
@@ -45,7 +47,7 @@ pub(crate) fn as_stored(read: &[(Slot, Document)], is_masked: bool) -> Documents
     let (mut documents, redactor) = (Documents::new(), Redactor::default());
     for (slot, document) in read {
         let json = if is_masked { json!(*redactor.redact(document.clone())) } else { json!(document) };
-        documents.entry(*slot).or_default().push(json);
+        documents.entry(*slot).or_default().push(json.into());
     }
     documents
 }

@@ -1,9 +1,11 @@
 //! Files that are whole or absent, never half written, and errors that name them.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}", path.display())]
@@ -32,7 +34,19 @@ pub enum Readers {
 }
 
 pub fn read(path: &Path) -> Result<String, FileError> {
-    fs::read_to_string(path).map_err(FileError::on("read", path))
+    read_up_to(MAX_SETTINGS_BYTES, path)
+}
+
+/// A pipe or a device has no size to ask for, so the limit is on what is read.
+pub fn read_up_to(limit: u64, path: &Path) -> Result<String, FileError> {
+    let read = || {
+        let mut bytes = Vec::new();
+        if File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20)));
+        }
+        io::read_to_string(&*bytes)
+    };
+    read().map_err(FileError::on("read", path))
 }
 
 pub fn read_if_present(path: &Path) -> Result<Option<String>, FileError> {
@@ -40,12 +54,14 @@ pub fn read_if_present(path: &Path) -> Result<Option<String>, FileError> {
 }
 
 pub fn write(path: &Path, contents: impl AsRef<[u8]>, readers: Readers) -> Result<(), FileError> {
+    let folder = path.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
     let replace = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.as_file().set_permissions(Permissions::from_mode(readers as u32))?;
         file.write_all(contents.as_ref())?;
+        file.as_file().sync_all()?;
         file.persist(path)?;
-        Ok(())
+        File::open(folder)?.sync_all()
     };
     replace().map_err(FileError::on("write", path))
 }
@@ -53,6 +69,7 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>, readers: Readers) -> Resul
 /// The secret kept at `path`, which is made if there is none.
 pub fn secret(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if let Some(kept) = read_if_present(path)? {
+        anyhow::ensure!(!kept.trim().is_empty(), "{} is empty, and should hold a secret", path.display());
         return Ok(kept);
     }
     let made = make()?;

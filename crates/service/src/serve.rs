@@ -2,11 +2,13 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{HeaderMap, header};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -21,6 +23,8 @@ const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds the streams whose peer vanished without closing them.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// For the head of a request. Longer than clients keep an idle connection, so that it is they who close it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `[::]` takes IPv4 too, and falls back to IPv4 alone on a machine without IPv6.
@@ -54,23 +58,24 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-/// Serves until `stop`, and then lets the requests in progress finish.
+/// Serves until `stop`, and then gives the requests in progress a few seconds to finish.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
     router: Router,
     stop: CancellationToken,
 ) -> Result<()> {
-    let connections = TaskTracker::new();
+    let (connections, abandon) = (TaskTracker::new(), CancellationToken::new());
+    let _abandon_on_return = abandon.clone().drop_guard();
     while let Some(stream) = stop.run_until_cancelled(accept(&listener)).await {
         let (tls, router, stop) = (tls.clone(), router.clone(), stop.clone());
-        connections.spawn(async move {
+        connections.spawn(abandon.clone().run_until_cancelled_owned(async move {
             let Some(tls) = tls else { return serve_connection(stream, router, stop).await };
             if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await
             {
                 serve_connection(stream, router, stop).await;
             }
-        });
+        }));
     }
     drop(listener);
     connections.close();
@@ -84,15 +89,47 @@ async fn serve_connection(
     stop: CancellationToken,
 ) {
     let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     server.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-    let mut connection =
-        std::pin::pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        _ = connection.await;
+    let (router, has_asked) = (TowerToHyperService::new(router), AtomicBool::new(false));
+    let service = service_fn(|request| {
+        has_asked.store(true, Relaxed);
+        router.call(request)
+    });
+    let mut connection = std::pin::pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    // hyper's own timers start only once it knows the protocol.
+    let silence = async {
+        tokio::time::sleep(IDLE_TIMEOUT).await;
+        has_asked.load(Relaxed)
+    };
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        false = silence => {}
+        () = stop.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
+        }
     }
 }
 
 pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_stalls_before_its_request_is_dropped() {
+        for said in ["", "PRI", "GET / HTTP/1.1\r\nhost:", "GET / HTTP/1.1\r\n\r\nGET / HT"] {
+            let ((mut client, server), started) = (tokio::io::duplex(4096), tokio::time::Instant::now());
+            tokio::spawn(serve_connection(server, Router::new(), CancellationToken::new()));
+            client.write_all(said.as_bytes()).await.unwrap();
+            tokio::time::timeout(3 * IDLE_TIMEOUT, client.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+            assert!(started.elapsed() >= IDLE_TIMEOUT, "{said}");
+        }
+    }
 }

@@ -20,6 +20,13 @@ pub(super) struct Generation {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ring(pub(super) Vec<Generation>);
 
+impl Generation {
+    /// Starts the webhooks' paths. The API server has no credential to show, but only it is told this.
+    pub(super) fn webhook_secret(&self) -> String {
+        hex::encode(&blake3::derive_key("tracekeep webhook path", self.credential_key.as_bytes())[..16])
+    }
+}
+
 impl Ring {
     /// With the wanted generation, and without those that nothing uses any more.
     pub(super) fn advanced(&self, settings: KeySettings, now: i64) -> Result<Self> {

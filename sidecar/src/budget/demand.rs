@@ -98,9 +98,9 @@ impl Demand {
     pub(super) fn asks(&self, models: &mut Models, placed: Option<&Placed>) -> Vec<Ask> {
         let ask = |terms: &Arc<Terms>| {
             let estimate = match (&self.model, terms.unit) {
-                (Some(model), Unit::Tokens) => models.tokens(model, self.size),
+                (Some(model), Unit::Tokens) => models.tokens(model, self.size, terms.limit),
                 // A model that costs nothing stays open when the money is spent.
-                (Some(model), Unit::Usd) => models.cost(model, self.size, &self.covering.limits.policy)?,
+                (Some(model), Unit::Usd) => models.cost(model, self.size, terms.limit, &self.covering.limits.policy)?,
                 _ => Estimate::exactly(1),
             };
             let (mut parts, window) = (self.split(models, &terms.budget.per), terms.budget.window);

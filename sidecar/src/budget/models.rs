@@ -92,16 +92,24 @@ impl Models {
         &self.get(key).label
     }
 
-    pub(super) fn tokens(&mut self, key: &ModelKey, size: Size) -> Estimate {
+    pub(super) fn tokens(&mut self, key: &ModelKey, size: Size, limit: u64) -> Estimate {
         let habit = self.get(key).habit;
-        habit.output(size).map(|output| output.saturating_add(habit.input(size)))
+        habit.output(size).map(|output| output.saturating_add(habit.input(size, limit)))
     }
 
     /// `None` for a model that is free.
-    pub(super) fn cost(&mut self, key: &ModelKey, size: Size, policy: &EffectivePolicy) -> Option<Estimate> {
+    pub(super) fn cost(
+        &mut self,
+        key: &ModelKey,
+        size: Size,
+        limit: u64,
+        policy: &EffectivePolicy,
+    ) -> Option<Estimate> {
         let Model { habit, prices, markup, .. } = self.get(key);
         let prices = *prices.get_or_insert_with(|| key.prices(policy));
-        let cost = |output| (prices.of(habit.input(size), output) * markup.unwrap_or(1.0)).ceil() as u64;
+        let markup = markup.unwrap_or(1.0);
+        let input = habit.input(size, (limit as f64 / (prices.input * markup)) as u64);
+        let cost = |output| (prices.of(input, output) * markup).ceil() as u64;
         (prices.of(1, 1) > 0.0).then(|| habit.output(size).map(cost))
     }
 

@@ -1,4 +1,4 @@
-//! Our spans and text as OTLP's.
+//! Our spans and text as OTLP has them, and as the store does.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -7,6 +7,7 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, Key
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, Status, span, status::StatusCode};
 use serde_json::Value as Json;
 use tracekeep_genai::{Slot, Span, SpanKind, Value, attr};
+use tracekeep_protocol::fact::Value as Stored;
 use tracekeep_redact::Redacted;
 
 use crate::pipeline::{KeptText, Scanned};
@@ -121,6 +122,18 @@ fn fact(value: &Value) -> Option<Any> {
         Value::Float(number) => Any::DoubleValue(*number),
         Value::Bool(truth) => Any::BoolValue(*truth),
     })
+}
+
+pub(super) fn stored(value: &Value) -> Stored<'_> {
+    match value {
+        Value::Label(label) => Stored::Text(label),
+        Value::Text(text) => Stored::Text(text),
+        Value::Texts(texts) => Stored::Texts(texts.iter().map(String::as_str).collect()),
+        Value::Floats(numbers) => Stored::Floats(numbers.into()),
+        Value::Int(number) => Stored::Int(*number),
+        Value::Float(number) => Stored::Float(*number),
+        Value::Bool(truth) => Stored::Bool(*truth),
+    }
 }
 
 fn structured(json: Json, depth: usize) -> Option<Any> {

@@ -13,9 +13,10 @@ use prost::Message as _;
 use tracekeep_genai::{Span, TraceId, attr};
 use tracekeep_policy::{EffectivePolicy, KeepReason, Treatment};
 use tracekeep_protocol::coverage::{Observation, Observed};
+use tracekeep_protocol::fact::Fact;
 use tracekeep_protocol::feedback;
 use tracekeep_protocol::ingest::{
-    Batch, Content, Fact, Message, MessageId, Reference, SealedSpan, Stamp, UsedCandidate, Verdict,
+    Batch, Content, Message, MessageId, Reference, SealedSpan, Stamp, UsedCandidate, Verdict,
 };
 use tracekeep_protocol::seal::Sealed;
 use tracekeep_redact::Redacted;
@@ -123,12 +124,18 @@ impl Sink for Outbox {
             store.append(Class::Facts, &Batch { rules, ..Batch::default() });
         }
         let fact = Fact {
-            span: convert::span(span),
+            trace_id: span.trace_id,
+            span_id: span.id,
+            parent_span_id: span.parent,
+            name: &span.name,
+            started_at: micros(span.start),
+            duration_us: span.end.duration_since(span.start).unwrap_or_default().as_micros() as u64,
+            attributes: span.attributes.iter().map(|(key, value)| (key, convert::stored(value))).collect(),
             expires_at: seconds(span.end + treatment.facts_lifetime),
             run: store.run,
             candidates_expire_at: seconds(span.end + treatment.candidates_lifetime),
         };
-        store.append(Class::Facts, &Batch { facts: vec![fact], ..Batch::default() });
+        store.append(Class::Facts, &Batch { facts: vec![fact.encode()], ..Batch::default() });
     }
 
     fn used(&mut self, candidate: UsedCandidate) {

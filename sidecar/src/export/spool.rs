@@ -218,7 +218,9 @@ impl Index {
 fn refuse_newer(path: &Path) -> anyhow::Result<()> {
     let mut magic = [0; MAGIC.len()];
     _ = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
-    if let [b'T', b'K', b'S', version @ b'2'..=b'9'] = magic {
+    if let [b'T', b'K', b'S', version @ ..=b'9'] = magic
+        && version > MAGIC[3]
+    {
         anyhow::bail!(
             "{} is spooled in format {}; run the newer release that wrote it",
             path.display(),

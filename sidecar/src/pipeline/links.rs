@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -13,8 +12,8 @@ use super::caller::Caller;
 use super::documents::digest;
 use super::history::{History, call_key};
 
-/// Two to four keys for each reply; about 4 MB when full. A conversation that has been forgotten starts anew.
-const MAX_KEYS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+/// Two to four for each reply; about 4 MB when full. A conversation that has been forgotten starts anew.
+const MAX_ENTRIES: usize = 20_000;
 /// How long after a failure the same request is a retry; SDKs follow a `retry-after` of up to a minute or so.
 pub(super) const RETRY_WAIT: Duration = Duration::from_secs(90);
 /// How many users can stand at the very same point of the very same conversation.
@@ -70,6 +69,7 @@ pub(super) enum Relation {
 pub(super) struct Links {
     /// Two users who both say "hi" may get the same reply, so a key can hold several exchanges.
     filed: LruCache<u128, VecDeque<Rc<Filed>>>,
+    entries: usize,
 }
 
 /// A finished chat call, as it is filed.
@@ -85,7 +85,7 @@ pub(super) struct Exchange<'a> {
 
 impl Links {
     pub(super) fn new() -> Self {
-        Self { filed: LruCache::sparse(MAX_KEYS) }
+        Self { filed: LruCache::unbounded(), entries: 0 }
     }
 
     /// `replies` has the parts of each choice.
@@ -110,11 +110,16 @@ impl Links {
             .into_iter()
             .chain(response_id.map(response_key))
         {
-            self.filed.put(key, [filed()].into());
+            self.entries = self.entries + 1 - self.filed.put(key, [filed()].into()).map_or(0, |earlier| earlier.len());
         }
         for keys in replies.map(|reply| history.keys_of_reply(reply)) {
             let filed = filed();
             [keys.exact, keys.local].into_iter().chain(keys.by_call).for_each(|key| self.put(key, &filed));
+        }
+        while self.entries > MAX_ENTRIES
+            && let Some((_, twins)) = self.filed.pop_lru()
+        {
+            self.entries -= twins.len();
         }
     }
 
@@ -168,6 +173,8 @@ impl Links {
         let twins = self.filed.get_or_insert_mut(key, || VecDeque::with_capacity(1));
         if twins.len() >= MAX_TWINS || twins.front().is_some_and(|first| first.continued.get()) {
             twins.pop_front();
+        } else {
+            self.entries += 1;
         }
         twins.push_back(filed.clone());
     }

@@ -50,13 +50,7 @@ impl Wire {
     }
 
     fn exchange(&self, secrets: &Redactor) -> Option<Exchange> {
-        let (mut decompressor, mut plain) = (Decompressor::new(&self.response.encoding), Vec::new());
-        for piece in self.response.bytes.chunks(1 << 10) {
-            decompressor
-                .push(piece, |bytes| plain.extend_from_slice(bytes))
-                .ok()
-                .filter(|()| plain.len() <= MAX_RESPONSE_BYTES)?;
-        }
+        let plain = Decompressor::new(&self.response.encoding).whole(&self.response.bytes, MAX_RESPONSE_BYTES).ok()?;
         let mask = |text: String| secrets.redact(text).to_string();
         let (response, response_is_base64) = match String::from_utf8(plain) {
             Ok(text) if self.uses_model => (text, false),

@@ -23,7 +23,7 @@ const ROOM_FOR_REQUESTS: usize = 80 << 20;
 const ROOM_FOR_REPLIES: usize = ROOM_FOR_REQUESTS + (32 << 20);
 const ROOM_FOR_CALLS: usize = ROOM_FOR_REPLIES + (16 << 20);
 /// Roughly what a call takes without its bodies.
-const TICKET_BYTES: usize = 2048;
+const TICKET_BYTES: usize = 4096;
 
 pub(crate) type CallId = u64;
 
@@ -128,7 +128,7 @@ impl Queue {
 
     /// False if there is no room.
     pub(crate) fn send_told(&self, told: Told) -> bool {
-        let lease = Lease::take(&self.used, TICKET_BYTES, ROOM_FOR_REPLIES);
+        let lease = Lease::take(&self.used, TICKET_BYTES + feedback::MAX_COMMENT_BYTES, ROOM_FOR_REPLIES);
         lease.is_some_and(|lease| self.events.send(Event::Told(told.into(), lease)).is_ok())
     }
 

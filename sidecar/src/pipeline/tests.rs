@@ -2,6 +2,7 @@
 
 mod recalls;
 mod sampling;
+mod withheld;
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -73,6 +74,10 @@ impl Rig {
     fn sampling(hold_bytes: usize, percent: u8) -> Self {
         let payments = json!({"name": "payments", "match": {"paths": ["/pay"]}, "risk": "High"});
         let spec = json!({"routes": [payments], "sampling": {"percent": percent, "slowerThan": "60s", "hold": "15m"}});
+        Self::under(hold_bytes, &spec)
+    }
+
+    fn under(hold_bytes: usize, spec: &Value) -> Self {
         let policy = check_policy(
             &mut json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "p"}, "spec": spec}),
         );

@@ -153,8 +153,8 @@ pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, document
     });
     // A result whose call has been cut from the history could be any tool's, so it is withheld too.
     let (allowed, barred): (Vec<_>, Vec<_>) = calls.partition(|(_, name)| treatment(policy, name).content);
-    let allowed: HashSet<String> =
-        allowed.iter().map(|(id, _)| (*id).clone()).filter(|id| barred.iter().all(|call| call.0 != id)).collect();
+    let mut allowed: HashSet<String> = allowed.iter().map(|(id, _)| (*id).clone()).collect();
+    barred.iter().for_each(|(id, _)| _ = allowed.remove(*id));
     let mut has_withheld = false;
     for (_, held) in content {
         let is_barred = |part: &Part| part.tool_call_id().is_some_and(|id| !allowed.contains(id));
@@ -163,11 +163,14 @@ pub(super) fn withhold(content: &mut Content, policy: &EffectivePolicy, document
         };
         let mut parts = parts.clone();
         for part in parts.iter_mut().filter(|part| is_barred(part)) {
-            if let Part::ToolCall { arguments: value, .. }
-            | Part::ServerToolCall { arguments: value, .. }
-            | Part::ToolCallResponse { response: value, .. } = part
-            {
-                *value = WITHHELD.into();
+            match part {
+                Part::ToolCall { arguments: value, .. }
+                | Part::ServerToolCall { arguments: value, .. }
+                | Part::ToolCallResponse { response: value, .. } => *value = WITHHELD.into(),
+                Part::Other { content } => {
+                    *content = serde_json::json!({"type": content["type"], "tool_use_id": content["tool_use_id"], "content": WITHHELD})
+                }
+                _ => {}
             }
         }
         *held = documents.hold(Message { role: *role, parts }.into());

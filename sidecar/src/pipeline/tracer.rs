@@ -385,5 +385,8 @@ fn treatment(policy: &EffectivePolicy, head: &RequestHead, asked: &Asked) -> Tre
         content: a.content && b.content,
         ..if b.high_risk && !a.high_risk { b } else { a }
     };
-    asked.tools.iter().map(|tool| of(Some(tool))).reduce(stricter).unwrap_or_else(|| of(None))
+    let treatment = asked.tools.iter().map(|tool| of(Some(tool))).reduce(stricter).unwrap_or_else(|| of(None));
+    // A request that could not be read may be of any model or tool.
+    let is_unknown = asked.unreadable.is_some() && asked.model.is_none() && asked.tools.is_empty();
+    Treatment { content: treatment.content && !(is_unknown && policy.withholds_by_body()), ..treatment }
 }

@@ -10,7 +10,7 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags};
 use prost::Message;
 use serde_json::{Value, json};
-use tracekeep_genai::{Fields, Reported, SpanId, TraceId};
+use tracekeep_genai::{Fields, MAX_FACT_BYTES, Reported, SpanId, TraceId};
 
 /// What a span takes in memory beyond its size on the wire.
 const OVERHEAD_BYTES: usize = 1024;
@@ -36,7 +36,8 @@ pub(crate) struct ReceivedSpan {
 pub(super) fn spans(request: ExportTraceServiceRequest) -> Option<Vec<ReceivedSpan>> {
     let scopes = request.resource_spans.into_iter().flat_map(|resource| resource.scope_spans);
     let spans = scopes.flat_map(|scoped| {
-        let scope = scoped.scope.unwrap_or_default().name;
+        let scope =
+            Some(scoped.scope.unwrap_or_default().name).filter(|name| name.len() <= MAX_FACT_BYTES).unwrap_or_default();
         scoped.spans.into_iter().map(move |one| span(one, scope.clone()))
     });
     spans.collect()

@@ -34,10 +34,11 @@ impl RequestBody {
         body
     }
 
-    /// Reads the whole body before any of it is sent on.
+    /// Reads the whole body before any of it is sent on, for as long as there is room for its copy.
     pub(super) async fn read_ahead(&mut self) -> Result<(), BodyError> {
         let (mut frames, mut bytes) = (VecDeque::new(), 0);
         while bytes <= MAX_READ_AHEAD
+            && self.exchange.as_ref().is_some_and(Exchange::is_copying)
             && let Some(frame) = self.frame().await.transpose()?
         {
             bytes += frame.data_ref().map_or(0, Bytes::len);

@@ -87,6 +87,7 @@ pub(super) fn route(
 }
 
 async fn open(relay: Arc<Relay>, client: Stream, target: Target) -> Result<(), ConnectionError> {
+    let tunnels = client.tunnels;
     let tls = match relay.opener.open(target.name(), client).await {
         Ok(tls) => tls,
         Err(OpenError::Failed) => return Ok(()),
@@ -96,8 +97,8 @@ async fn open(relay: Arc<Relay>, client: Stream, target: Target) -> Result<(), C
         }
     };
     match tls.get_ref().1.alpn_protocol().map(|chosen| if chosen == H2 { Offer::Http2 } else { Offer::Http1 }) {
-        Some(offer) => http::serve(relay, Stream::new(tls), Destination::Fixed(target), offer).await,
-        None => route(relay, Stream::new(tls), target, None).await?,
+        Some(offer) => http::serve(relay, Stream::within(tunnels, tls), Destination::Fixed(target), offer).await,
+        None => route(relay, Stream::within(tunnels, tls), target, None).await?,
     }
     Ok(())
 }

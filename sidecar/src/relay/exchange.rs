@@ -100,6 +100,10 @@ impl Exchange {
         matches!(&self.state().stage, Stage::Requesting(request) if request.gate.is_some())
     }
 
+    pub(super) fn is_copying(&self) -> bool {
+        matches!(&self.state().stage, Stage::Requesting(request) if !request.copy.is_abandoned())
+    }
+
     /// Once the request has been read, waits for the budgets. The error is the answer to give in the server's place.
     pub(super) async fn pass(&self, gate: &Arc<Gate>) -> Result<(), Response<String>> {
         self.request_ended();

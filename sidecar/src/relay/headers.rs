@@ -1,6 +1,7 @@
-//! The headers that concern one connection, and so are not passed on.
+//! What the relay reads in headers, and those that concern one connection and so are not passed on.
 
-use http::header::{CONNECTION, COOKIE, TE, UPGRADE};
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 const ALWAYS: [&str; 3] = ["keep-alive", "proxy-connection", "proxy-authorization"];
@@ -38,4 +39,21 @@ pub(super) fn join_cookies(headers: &mut HeaderMap) {
     {
         headers.insert(COOKIE, cookie);
     }
+}
+
+/// Whether the client may wait for a part of the answer before it sends the rest.
+pub(super) fn is_two_way(headers: &HeaderMap) -> bool {
+    let kind = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    kind.starts_with(b"application/grpc") || kind.starts_with(b"application/vnd.amazon.eventstream")
+}
+
+/// A plain copy would share the connection's read buffer, so that each request needed a new one.
+pub(super) fn detached(headers: &HeaderMap) -> HeaderMap {
+    let mut values = Vec::with_capacity(headers.values().map(HeaderValue::len).sum());
+    headers.values().for_each(|value| values.extend_from_slice(value.as_bytes()));
+    let (mut values, mut copy) = (Bytes::from(values), headers.clone());
+    for value in copy.values_mut() {
+        _ = HeaderValue::from_maybe_shared(values.split_to(value.len())).map(|own| *value = own);
+    }
+    copy
 }

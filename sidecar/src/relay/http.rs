@@ -27,6 +27,9 @@ pub(super) const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 pub(super) const MAX_HEADERS: usize = 1024;
 pub(super) const MAX_HEAD_BYTES: u32 = 256 << 10;
 
+/// Each takes stack whenever the innermost is read.
+const MAX_TUNNELS: u8 = 8;
+
 /// Where the requests of one connection go.
 pub(super) enum Destination {
     /// Each names its server: the client knows that we are a proxy.
@@ -42,8 +45,8 @@ pub(super) enum Destination {
 struct BrokenOff;
 
 pub(super) async fn serve(relay: Arc<Relay>, client: Stream, destination: Destination, offer: Offer) {
-    let destination = Arc::new(destination);
-    let service = service_fn(|request| handle(relay.clone(), destination.clone(), offer, request));
+    let (destination, tunnels) = (Arc::new(destination), client.tunnels);
+    let service = service_fn(|request| handle(relay.clone(), destination.clone(), offer, tunnels, request));
     let io = TokioIo::new(client);
     // An error here is a client that left or a server that failed, and the call's span says which.
     _ = if offer == Offer::Http2 {
@@ -62,6 +65,7 @@ async fn handle(
     relay: Arc<Relay>,
     destination: Arc<Destination>,
     offer: Offer,
+    tunnels: u8,
     request: Request<Incoming>,
 ) -> Result<Response<ResponseBody>, BrokenOff> {
     let Some((target, authority)) = aim(&relay, &destination, &request) else {
@@ -69,7 +73,7 @@ async fn handle(
         return Ok(own_response(StatusCode::BAD_REQUEST, hint.into()));
     };
     if request.method() == Method::CONNECT {
-        return Ok(connect(relay, target, request).await);
+        return Ok(connect(relay, target, tunnels + 1, request).await);
     }
     forward(&relay, target, authority, offer, request).await
 }
@@ -102,7 +106,13 @@ fn aim(relay: &Relay, destination: &Destination, request: &Request<Incoming>) ->
     }
 }
 
-async fn connect(relay: Arc<Relay>, target: Target, request: Request<Incoming>) -> Response<ResponseBody> {
+async fn connect(relay: Arc<Relay>, target: Target, tunnels: u8, request: Request<Incoming>) -> Response<ResponseBody> {
+    if tunnels > MAX_TUNNELS {
+        return own_response(
+            StatusCode::LOOP_DETECTED,
+            format!("At most {MAX_TUNNELS} tunnels may lie within each other.\n"),
+        );
+    }
     let Address { host, port } = &target.address;
     // A server that will be opened is reached through the pool. Any other is dialled now, while its
     // failure can still be the answer.
@@ -118,7 +128,7 @@ async fn connect(relay: Arc<Relay>, target: Target, request: Request<Incoming>) 
     };
     tokio::spawn(async move {
         if let Ok(client) = hyper::upgrade::on(request).await {
-            _ = connection::route(relay, Stream::new(TokioIo::new(client)), target, server).await;
+            _ = connection::route(relay, Stream::within(tunnels, TokioIo::new(client)), target, server).await;
         }
     });
     own_response(StatusCode::OK, String::new())
@@ -142,7 +152,7 @@ async fn forward(
     };
     let gated = exchange.as_ref().filter(|exchange| exchange.is_gated());
     let mut body = RequestBody::new(body, exchange.clone());
-    if ask_usage || gated.is_some() {
+    if (ask_usage || gated.is_some()) && !headers::is_two_way(&parts.headers) {
         body.read_ahead().await.map_err(|_| BrokenOff)?;
     }
     if let Some(exchange) = gated
@@ -202,7 +212,7 @@ fn describe(target: &Target, authority: &Authority, parts: &request::Parts) -> R
         port: target.address.port,
         path: parts.uri.path().to_owned(),
         query: parts.uri.query().unwrap_or_default().to_owned(),
-        headers: parts.headers.clone(),
+        headers: headers::detached(&parts.headers),
     }
 }
 

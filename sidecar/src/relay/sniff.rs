@@ -73,6 +73,12 @@ mod tests {
 
     use super::*;
 
+    fn hello() -> Vec<u8> {
+        let (config, mut hello) = (Roots::default().client_config().into(), Vec::new());
+        rustls::ClientConnection::new(config, "a.test".try_into().unwrap()).unwrap().write_tls(&mut hello).unwrap();
+        hello
+    }
+
     fn decided_only_when_whole(bytes: &[u8]) -> Protocol {
         assert!((0..bytes.len()).all(|cut| classify(&bytes[..cut]).is_none()));
         classify(bytes).unwrap()
@@ -84,13 +90,18 @@ mod tests {
         assert_eq!(decided_only_when_whole(HTTP2_PREFACE), Protocol::Http2);
         assert_eq!(decided_only_when_whole(b"GET key\r\n"), Protocol::Other);
 
-        let config = Roots::default().client_config().into();
-        let mut hello = Vec::new();
-        rustls::ClientConnection::new(config, "a.test".try_into().unwrap()).unwrap().write_tls(&mut hello).unwrap();
         assert_eq!(
-            decided_only_when_whole(&hello),
+            decided_only_when_whole(&hello()),
             Protocol::Tls(Hello { server_name: Some("a.test".into()), may_be_http: true })
         );
+    }
+
+    #[test]
+    fn fuzzed_openings_are_judged_for_good() {
+        tracekeep_fuzz::bytes(&[&b"POST /v1 HTTP/1.1\r\n"[..], HTTP2_PREFACE, &hello()], |opening| {
+            let early = classify(&opening[..opening.len() / 2]);
+            assert!(early.is_none() || classify(opening).is_some());
+        });
     }
 
     #[test]

@@ -16,11 +16,17 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 pub(super) struct Stream {
     io: Box<dyn Io>,
     peeked: BytesMut,
+    /// How many `CONNECT`s it has come through.
+    pub(super) tunnels: u8,
 }
 
 impl Stream {
     pub(super) fn new(io: impl Io) -> Self {
-        Self { io: Box::new(io), peeked: BytesMut::new() }
+        Self::within(0, io)
+    }
+
+    pub(super) fn within(tunnels: u8, io: impl Io) -> Self {
+        Self { io: Box::new(io), peeked: BytesMut::new(), tunnels }
     }
 
     pub(super) fn peeked(&self) -> &[u8] {

@@ -2,7 +2,7 @@
 -- rows all lie on one shard. Only rows that hold nothing of a user's have a TTL: a legal hold must
 -- be able to stop the others from expiring.
 
--- Facts: one row for each span, with no text.
+-- Facts: one row for each span, with no text. The columns that every sum reads have LZ4, which unpacks several times as fast.
 CREATE TABLE IF NOT EXISTS span_rows (
     cluster LowCardinality(String),
     namespace LowCardinality(String),
@@ -13,8 +13,8 @@ CREATE TABLE IF NOT EXISTS span_rows (
     span_id String CODEC(ZSTD),
     parent_span_id String CODEC(ZSTD),
     name LowCardinality(String),
-    start_time DateTime64(6, 'UTC') CODEC(Delta, ZSTD),
-    duration_us UInt64 CODEC(T64, ZSTD),
+    start_time DateTime64(6, 'UTC') CODEC(T64, LZ4),
+    duration_us UInt64 CODEC(T64, LZ4),
     is_call Bool,
     operation LowCardinality(String),
     outcome LowCardinality(String),
@@ -36,15 +36,17 @@ CREATE TABLE IF NOT EXISTS span_rows (
     policy_hash LowCardinality(String),
     -- The id that the agent's own tracing gave it, if it moved into a trace of ours.
     reported_trace_id String CODEC(ZSTD),
-    input_tokens Nullable(UInt64) CODEC(ZSTD),
-    cached_tokens Nullable(UInt64) CODEC(ZSTD),
-    output_tokens Nullable(UInt64) CODEC(ZSTD),
-    cost_nanos Nullable(UInt64) CODEC(ZSTD),
+    input_tokens Nullable(UInt64) CODEC(T64, LZ4),
+    cached_tokens Nullable(UInt64) CODEC(T64, LZ4),
+    output_tokens Nullable(UInt64) CODEC(T64, LZ4),
+    cost_nanos Nullable(UInt64) CODEC(T64, LZ4),
     strings Map(LowCardinality(String), String) CODEC(ZSTD),
     string_lists Map(LowCardinality(String), Array(String)) CODEC(ZSTD),
     integers Map(LowCardinality(String), Int64) CODEC(ZSTD),
     floats Map(LowCardinality(String), Float64) CODEC(ZSTD),
     booleans Map(LowCardinality(String), Bool) CODEC(ZSTD),
+    -- For counting and grouping turns, which by their ids takes several times as long.
+    trace_hash UInt64 DEFAULT cityHash64(trace_id),
     generates Bool DEFAULT operation IN ('chat', 'generate_content', 'text_completion'),
     -- A background response is one model call, the span with its usage.
     is_llm_call Bool DEFAULT input_tokens IS NOT NULL
@@ -57,7 +59,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     exceeded_budgets Array(String) DEFAULT string_lists['tracekeep.budget.exceeded'] CODEC(ZSTD),
     finding_types Array(String) DEFAULT arrayMap(key -> substring(key, 20), arrayFilter(key -> startsWith(key, 'tracekeep.findings.'), mapKeys(integers))) CODEC(ZSTD),
     received_at DateTime('UTC') DEFAULT now() CODEC(T64, ZSTD),
-    expires_at DateTime('UTC') CODEC(Delta, ZSTD),
+    expires_at DateTime('UTC') CODEC(T64, LZ4),
     INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_response response_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 1,
@@ -66,7 +68,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     INDEX by_arrival received_at TYPE minmax GRANULARITY 1,
     INDEX by_expiry expires_at TYPE minmax GRANULARITY 1
 ) ENGINE = {replacing}()
-PARTITION BY toYYYYMM(start_time)
+PARTITION BY toDate(start_time)
 ORDER BY (toStartOfHour(start_time), cluster, namespace, trace_id, span_id)
 SETTINGS {settings};
 

@@ -27,7 +27,7 @@ CREATE TABLE accounts (
     reported_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL
 );
-CREATE INDEX accounts_by_end ON accounts (ends);
+CREATE INDEX accounts_by_end ON accounts (ends, starts, reported_at);
 CREATE INDEX accounts_by_nudge ON accounts (nudged_until);
 CREATE INDEX accounts_by_expiry ON accounts (expires_at);
 
@@ -81,10 +81,13 @@ CREATE TABLE senders (
 CREATE TABLE unplaced_feedback (
     id BIGINT PRIMARY KEY,
     subject TEXT NOT NULL,
+    namespace TEXT NOT NULL,
     body TEXT NOT NULL,
     comment TEXT NOT NULL,
     expires_at BIGINT NOT NULL
 );
+CREATE INDEX unplaced_feedback_by_subject ON unplaced_feedback (subject);
+CREATE INDEX unplaced_feedback_by_expiry ON unplaced_feedback (expires_at);
 
 CREATE TABLE audit_log (
     sequence BIGINT PRIMARY KEY,

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use tracekeep_genai::json_values;
 use tracekeep_protocol::access::Permission::{Administer, ApproveReveal, Audit, RequestReveal};
 use tracekeep_protocol::access::{IssuedToken, NewToken, Scope, TOKENS_PATH, TokenInfo};
 use tracekeep_protocol::audit::{CHECKPOINTS_PATH, Checkpoints, Entry, LOG_PATH, Page};
 use tracekeep_protocol::govern::{
-    DIMENSIONS_PATH, DimensionLoad, ERASURES_PATH, HOLDS_PATH, Hold, MAX_DIMENSION_BYTES, NewErasure, NewHold,
-    NewReveal, REVEALS_PATH, ROTATE_PATH, Receipt, Reveal, Revealed,
+    DIMENSIONS_PATH, DimensionLoad, ERASURES_PATH, HOLDS_PATH, Hold, MAX_DIMENSION_BYTES, MAX_DIMENSION_VALUES,
+    NewErasure, NewHold, NewReveal, REVEALS_PATH, ROTATE_PATH, Receipt, Reveal, Revealed,
 };
 
 use super::{Api, Shared, takes, to_the_end};
-use crate::error::Result;
+use crate::error::{Error, Result, require};
 use crate::tokens::Caller;
 
 pub(super) fn routes() -> Router<Arc<Api>> {
@@ -90,7 +92,11 @@ async fn rotate(State(api): Shared, caller: Caller) -> Result<Json<u32>> {
     api.backend.rotate_raw_key(&caller.name).await.map(Json)
 }
 
-async fn load(State(api): Shared, caller: Caller, Json(load): Json<DimensionLoad>) -> Result<Json<()>> {
+async fn load(State(api): Shared, caller: Caller, body: Bytes) -> Result<Json<()>> {
+    require(json_values(&body) <= MAX_DIMENSION_VALUES, || {
+        Error::TooLarge(format!("a load has at most {MAX_DIMENSION_VALUES} values; load it in parts"))
+    })?;
+    let load: DimensionLoad = serde_json::from_slice(&body).map_err(Error::invalid)?;
     api.backend.load_dimension(&caller, load).await.map(Json)
 }
 

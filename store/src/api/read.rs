@@ -1,5 +1,6 @@
 //! The query API: reading traces, figures and budgets, and giving feedback.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -118,7 +119,7 @@ async fn give_feedback(State(api): Shared, caller: Caller, Json(mut given): Json
     }
     let record = Record::new(&Redactor::default().redact(given.check().map_err(Error::invalid)?), SystemTime::now());
     let given = Given { record, scope: caller.info.scope, namespace: String::new() };
-    let is_waiting = api.backend.place_feedback(vec![given], std::iter::empty()).await?;
+    let is_waiting = api.backend.place_feedback(vec![given], BTreeSet::new()).await?;
     api.recalls.news.notify_one();
     Ok(if is_waiting { StatusCode::ACCEPTED } else { StatusCode::CREATED })
 }

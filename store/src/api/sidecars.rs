@@ -52,20 +52,25 @@ async fn ingest(State(api): Shared, Sender(sender): Sender, body: Body) -> Resul
 
 async fn write(api: &Api, sender: Identity, body: Body) -> Result<Ack> {
     let (size, arrived) = (body.size_hint().exact().map_or(MAX_BATCH_BYTES, |size| size as usize), Instant::now());
-    require(size <= MAX_BATCH_BYTES, || Error::TooLarge(DecodeError::TooLarge.to_string()))?;
-    let room = api.ingest.room_for(size).await?;
+    require(size <= MAX_BATCH_BYTES, || refused(DecodeError::TooLarge))?;
+    let _arriving = api.ingest.room.to_receive((sender.cluster.clone(), sender.namespace.clone()), size).await;
+    let compressed = to_bytes(body, size).await.map_err(|_| Error::Unavailable("the request broke off".into()))?;
+    api.metrics.received_bytes.inc_by(compressed.len() as u64);
+    let room = api.ingest.room.to_write(ingest::plain_size(&compressed).map_err(refused)?).await;
     api.metrics.stage("admit", arrived);
 
     let admitted = Instant::now();
-    let compressed = to_bytes(body, size).await.map_err(|_| Error::Unavailable("the request broke off".into()))?;
-    api.metrics.received_bytes.inc_by(compressed.len() as u64);
-    let batch = match tokio::task::spawn_blocking(move || Batch::decompress(&compressed)).await.map_err(|_| busy())? {
-        Err(error @ DecodeError::TooLarge) => Err(Error::TooLarge(error.to_string())),
-        decoded => decoded.map_err(Error::invalid),
-    }?;
+    let batch = tokio::task::spawn_blocking(move || Batch::decompress(&compressed)).await.map_err(|_| busy())?;
     api.metrics.stage("decode", admitted);
 
-    api.ingest.write(sender, batch, room).await
+    api.ingest.write(sender, batch.map_err(refused)?, room).await
+}
+
+fn refused(error: DecodeError) -> Error {
+    match error {
+        large @ (DecodeError::TooLarge | DecodeError::TooMany) => Error::TooLarge(large.to_string()),
+        other => Error::invalid(other),
+    }
 }
 
 async fn leases(State(api): Shared, Sender(sender): Sender, Json(sync): Json<Sync>) -> Result<Json<Answer>> {

@@ -67,6 +67,8 @@ const READER_SETTINGS: &str = "
       <max_bytes_before_external_sort>700000000</max_bytes_before_external_sort>
       <max_execution_time>60</max_execution_time>
       <max_memory_usage>2000000000</max_memory_usage>
+      <max_memory_usage_for_user>2500000000</max_memory_usage_for_user>
+      <max_concurrent_queries_for_user>100</max_concurrent_queries_for_user>
       <output_format_json_quote_64bit_integers>0</output_format_json_quote_64bit_integers>";
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use sqlx::AnyPool;
+use tracekeep_protocol::access::Scope;
 
 use super::Erasure;
+use crate::backend::Place;
 use crate::error::Result;
 use crate::state::records;
 
@@ -14,6 +16,8 @@ pub(crate) struct Tombstones {
     /// By a user's pseudonym, and by a conversation's id.
     users: HashMap<String, Vec<Stone>>,
     conversations: HashMap<String, Vec<Stone>>,
+    /// The scope and the time of each that someone asked for.
+    reaches: Vec<(Scope, i64)>,
 }
 
 struct Stone {
@@ -34,6 +38,7 @@ impl Tombstones {
         let mut fresh = Self { generation, ..Self::default() };
         for Erasure { id: erasure, target, .. } in records::all(state).await? {
             let (until, is_user) = (target.until, target.is_user());
+            fresh.reaches.extend((is_user || !target.conversations.is_empty()).then_some((target.scope, until)));
             let kinds =
                 [(&mut fresh.users, target.users, false), (&mut fresh.conversations, target.conversations, is_user)];
             for (stones, keys, spares_named_users) in kinds {
@@ -52,8 +57,15 @@ impl Tombstones {
         Ok(())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.users.is_empty() && self.conversations.is_empty()
+    /// What begins after this is covered by none.
+    pub(crate) fn latest(&self) -> Option<i64> {
+        self.reaches.iter().map(|(_, until)| *until).max()
+    }
+
+    /// Whether some erasure reached both places after `at`. Which one unlinked a turn is not on record, by design.
+    pub(crate) fn may_join(&self, places: [&Place; 2], at: i64) -> bool {
+        let has_both = |scope: &Scope| places.iter().all(|(cluster, namespace)| scope.contains(cluster, namespace));
+        self.reaches.iter().any(|(scope, until)| at <= *until && has_both(scope))
     }
 
     pub(super) fn ids(&self) -> (Vec<&String>, Vec<&String>) {

@@ -1,24 +1,20 @@
 //! Joins feedback to its turn. Whichever of the two comes second makes the row.
 
 mod rows;
+mod waiting;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use prost::Message;
-use sqlx::{query, query_as};
 use tracekeep_policy::EffectivePolicy;
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::feedback::Record;
 
 use self::rows::{CommentRow, FeedbackRow, Step};
+pub(super) use self::waiting::Awaited;
 use super::rows::CauseRow;
-use crate::backend::{Backend, now};
+use crate::backend::Backend;
 use crate::error::Result;
 
-/// How long feedback waits for its turn's facts, which may lie in a spool.
-const WAIT_SECONDS: i64 = 7 * 86_400;
-/// Its comment waits less: the turn may have been erased, and then nothing leads to it.
-const COMMENT_WAIT_SECONDS: i64 = 3600;
 /// The run of no sidecar. Even the one that passed feedback on has yet to act on it.
 const NO_RUN: u64 = 0;
 
@@ -48,55 +44,19 @@ impl Given {
 }
 
 impl Backend {
-    /// `arrived` is the trace and response ids of the facts that have just been written. Returns whether any is left waiting.
-    pub(crate) async fn place_feedback(&self, new: Vec<Given>, arrived: impl Iterator<Item = &str>) -> Result<bool> {
-        let unplaced = self.write_placed(new).await?;
+    /// `awaited` is the ids, among facts just written, that feedback waits for. Returns whether any is left waiting.
+    pub(crate) async fn place_feedback(&self, new: Vec<Given>, awaited: BTreeSet<&str>) -> Result<bool> {
         // It is on record as waiting before its turn is looked for again, so that facts which land meanwhile find it.
-        if !unplaced.is_empty() {
-            let mut transaction = self.state.begin().await?;
-            for given in &unplaced {
-                // Sealed, since the state's files keep what has been deleted, and a comment is text.
-                let (facts, comment) =
-                    (Record { comment: String::new(), ..given.record.clone() }, &given.record.comment);
-                let (body, comment) = (
-                    (hex::encode(facts.encode_to_vec()), &given.scope, &given.namespace),
-                    self.master.wrap(comment.clone().into()),
-                );
-                let insert = query("INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING");
-                let insert =
-                    insert.bind(given.record.id as i64).bind(given.subject()).bind(serde_json::to_string(&body)?);
-                insert.bind(comment).bind(now() + WAIT_SECONDS).execute(&mut *transaction).await?;
-            }
-            transaction.commit().await?;
-        }
-        let waiting: Vec<(i64, String)> =
-            query_as("SELECT id, subject FROM unplaced_feedback").fetch_all(&self.state).await?;
-        let arrived: HashSet<_> = if waiting.len() > unplaced.len() { arrived.collect() } else { HashSet::new() };
-        let mut due = unplaced;
-        for (id, _) in waiting.iter().filter(|(_, subject)| arrived.contains(&**subject)) {
-            due.extend(self.waiting_feedback(*id).await?);
+        let mut due = self.write_placed(new).await?;
+        self.add_waiting(&due).await?;
+        for subject in awaited {
+            due.extend(self.waiting_for(subject).await?);
         }
         let mut placed: BTreeSet<_> = due.iter().map(|given| given.record.id).collect();
         let left = self.write_placed(due).await?;
         left.iter().for_each(|given| _ = placed.remove(&given.record.id));
-        if !placed.is_empty() {
-            let mut transaction = self.state.begin().await?;
-            for id in placed {
-                query("DELETE FROM unplaced_feedback WHERE id = $1").bind(id as i64).execute(&mut *transaction).await?;
-            }
-            transaction.commit().await?;
-        }
+        self.remove_waiting(placed).await?;
         Ok(!left.is_empty())
-    }
-
-    async fn waiting_feedback(&self, id: i64) -> Result<Option<Given>> {
-        let row = query_as::<_, (String, String)>("SELECT body, comment FROM unplaced_feedback WHERE id = $1").bind(id);
-        let Some((body, sealed)) = row.fetch_optional(&self.state).await? else { return Ok(None) };
-        let (facts, scope, namespace): (String, _, _) = serde_json::from_str(&body)?;
-        let comment = if sealed.is_empty() { Vec::new() } else { self.master.unwrap(&sealed)? };
-        let (comment, record) =
-            (String::from_utf8_lossy(&comment).into_owned(), Record::decode(&*hex::decode(facts).unwrap_or_default()));
-        Ok(record.ok().map(|record| Given { record: Record { comment, ..record }, scope, namespace }))
     }
 
     /// Gives back what has no turn yet.
@@ -168,12 +128,5 @@ impl Backend {
             CommentRow::new(record, step, turns.get(&step.trace_id)?, redactor)
         };
         Ok(commented().filter_map(row).collect())
-    }
-
-    pub(crate) async fn expire_waiting_feedback(&self, cutoff: i64) -> Result<()> {
-        query("DELETE FROM unplaced_feedback WHERE expires_at < $1").bind(cutoff).execute(&self.state).await?;
-        let forget = query("UPDATE unplaced_feedback SET comment = '' WHERE comment != '' AND expires_at < $1");
-        forget.bind(cutoff + WAIT_SECONDS - COMMENT_WAIT_SECONDS).execute(&self.state).await?;
-        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use clickhouse::Row;
 use serde::Serialize;
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::fact::{Fact, InvalidFact};
 use tracekeep_protocol::ingest::{
     Batch, Content, Message, MessageId, Owner, SealedSpan, Stamp, UsedCandidate, message_id,
 };
@@ -17,7 +18,7 @@ use tracekeep_protocol::recall::Cause;
 
 pub(super) use self::evidence::CaptureRow;
 use self::evidence::{ObservationRow, RuleRow};
-pub(super) use self::span::{SpanRow, owner_of};
+pub(super) use self::span::SpanRow;
 use super::feedback::Given;
 use crate::backend::Place;
 use crate::tokens::TOKEN_POD;
@@ -35,6 +36,10 @@ pub(super) enum InvalidBatch {
     ForgedMessage,
     #[error("a message is not text")]
     NotText,
+    #[error("feedback is too long, or has a control character in an id")]
+    Feedback,
+    #[error(transparent)]
+    Fact(#[from] InvalidFact),
 }
 
 #[derive(Row, Serialize)]
@@ -112,8 +117,8 @@ pub(super) struct StampRow {
 }
 
 #[derive(Default)]
-pub(super) struct Rows {
-    pub(super) spans: Vec<SpanRow>,
+pub(super) struct Rows<'a> {
+    pub(super) spans: Vec<SpanRow<'a>>,
     pub(super) candidates: Vec<CandidateRow>,
     pub(super) kept_spans: Vec<KeptSpanRow>,
     pub(super) messages: Vec<MessageRow>,
@@ -126,12 +131,14 @@ pub(super) struct Rows {
     pub(super) rules: Vec<RuleRow>,
 }
 
-impl Rows {
+impl<'a> Rows<'a> {
     /// Adds all of a batch or none of it. Returns the messages that it refers to and that neither it nor the store has.
+    /// Its `facts` come apart from it, since their rows borrow them.
     pub(super) fn add(
         &mut self,
-        sender: &Identity,
+        sender: &'a Identity,
         batch: Batch,
+        facts: &'a [Bytes],
         stored: &mut StoredMessages,
         inline_limit: usize,
     ) -> Result<Vec<MessageId>, InvalidBatch> {
@@ -151,6 +158,9 @@ impl Rows {
             needs.into_iter().filter(|(id, until)| stored.get(id) < Some(until)).map(|(id, _)| id).collect();
         if !missing.is_empty() {
             return Ok(missing);
+        }
+        for fact in facts {
+            own.spans.push(SpanRow::new(sender, Fact::decode(fact)?, &mut own.candidates));
         }
         own.add_rest(sender, batch)?;
         added.into_iter().for_each(|(id, until)| {
@@ -235,8 +245,8 @@ impl Rows {
     }
 
     fn add_rest(&mut self, sender: &Identity, batch: Batch) -> Result<(), InvalidBatch> {
-        for fact in batch.facts {
-            self.spans.push(SpanRow::new(sender, fact, &mut self.candidates)?);
+        if !batch.feedback.iter().all(|record| record.is_sound()) {
+            return Err(InvalidBatch::Feedback);
         }
         for UsedCandidate { trace_id, span_id, rank, document_id, score, found_at, expires_at } in batch.used {
             let ((cluster, namespace), (trace_id, span_id)) = (place(sender), ids(&trace_id, &span_id)?);

@@ -22,8 +22,10 @@ impl AccountName {
             per_workload.then(|| format!("workload={}", sender.workload)),
             Some(split.clone()).filter(|split| !split.is_empty()),
         ];
-        let split = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let id = digest(&serde_json::json!([cluster, namespace, policy, budget, unit, window, interval, split]));
+        // Joined, a sidecar's own part could pass for one that the credential gives.
+        let id = digest(&serde_json::json!([cluster, namespace, policy, budget, unit, window, interval, parts]));
+        // A model's name may have anything in it, and PostgreSQL takes no NUL.
+        let split = parts.into_iter().flatten().collect::<Vec<_>>().join(" ").replace('\0', "\u{fffd}");
         Self { id, cluster, namespace, split }
     }
 }

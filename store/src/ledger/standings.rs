@@ -11,13 +11,14 @@ use super::Ledger;
 use crate::error::Result;
 
 /// An edit can leave a budget with accounts of two shapes or limits, and the one last reported on is current.
+/// Conversations have no end, so only those of the last hour count.
 const STANDINGS: &str = "
     WITH shaped AS (
         SELECT accounts.*, FIRST_VALUE(amount) OVER latest AS current_amount,
                CASE WHEN unit = FIRST_VALUE(unit) OVER latest AND starts = FIRST_VALUE(starts) OVER latest
                      AND ends = FIRST_VALUE(ends) OVER latest
                      AND SUBSTR(split, 1, 5) = SUBSTR(FIRST_VALUE(split) OVER latest, 1, 5) THEN 1 ELSE 0 END AS is_current
-        FROM accounts WHERE ends > $1 AND starts <= $1
+        FROM accounts WHERE ends > $1 AND starts <= $1 AND (starts > 0 OR reported_at > ($1 - 3600) * 1000000)
         WINDOW latest AS (PARTITION BY cluster, namespace, policy, budget ORDER BY reported_at DESC)
     ), ranked AS (
         SELECT shaped.*, COUNT(*) OVER whole AS parts,

@@ -21,19 +21,23 @@ const MEASURES: [(&str, &str); 9] = [
     ("handed_over", "f.handed_over"),
 ];
 const FEWEST_FOR_A_MARGIN: u64 = 5;
+/// The type of a [`Sample`]. What is not a number arrives as null.
+const SAMPLE: &str = "Tuple(turns Array(UInt64), size UInt64, means Array(Float64), standard_error Float64)";
 
+/// A measure over the users who had both versions, and over all turns.
 #[derive(Deserialize)]
-struct Counts {
-    users: u64,
-    shared: [u64; 2],
-    all: [u64; 2],
+struct Measured {
+    name: String,
+    paired: Sample,
+    all: Sample,
 }
 
 #[derive(Deserialize)]
-struct Means {
-    name: String,
-    means: [f64; 2],
-    samples: u64,
+struct Sample {
+    turns: [u64; 2],
+    /// Of users if they are paired, and otherwise the turns of the smaller side.
+    size: u64,
+    means: [Option<f64>; 2],
     standard_error: Option<f64>,
 }
 
@@ -46,23 +50,18 @@ impl Warehouse<'_> {
         let mut selection = self.select(&filter).await?;
         let (key, [first, second]) = (selection.key(&field)?, versions.each_ref().map(|it| selection.parameter(it)));
         let turns = format!(
-            "SELECT s.trace_id AS trace_id, indexOf([lowerUTF8({first}), lowerUTF8({second})], lowerUTF8(argMinIf({key}, s.start_time, {key} != ''))) AS side,
+            "SELECT s.trace_hash AS trace_hash, indexOf([lowerUTF8({first}), lowerUTF8({second})], lowerUTF8(argMinIf({key}, s.start_time, {key} != ''))) AS side,
                     argMinIf(s.user_key, s.start_time, s.user_key != '') AS user, argMaxIf(s.outcome, {START} + s.duration_us, s.generates) AS outcome,
                     countIf(s.is_llm_call OR s.is_tool_call) AS steps, sum(ifNull(s.input_tokens, 0) + ifNull(s.output_tokens, 0)) AS tokens,
                     sum(ifNull(s.cost_nanos, 0)) / 1e9 AS cost, (max({START} + s.duration_us) - min({START})) / 1000 AS latency_ms
-             FROM {} GROUP BY s.trace_id HAVING side > 0 AND max(s.generates) AND {}",
+             FROM {} GROUP BY s.trace_hash HAVING side > 0 AND max(s.generates) AND {}",
             selection.spans(),
             selection.of_traces()
         );
-        let counts = format!(
-            "SELECT countIf(has_both) AS users, [sumIf(a, has_both), sumIf(b, has_both)] AS shared, [sum(a), sum(b)] AS all
-             FROM (SELECT countIf(side = 1) AS a, countIf(side = 2) AS b, a > 0 AND b > 0 AND user != '' AS has_both FROM ({turns}) GROUP BY user)"
-        );
-        let (mut counts, mut means) = tokio::try_join!(
-            rows::<Counts>(selection.query(&counts)),
-            rows::<Means>(selection.query(&means(&turns, all_turns)))
-        )?;
-        let Counts { users, shared, all } = counts.pop().unwrap_or(Counts { users: 0, shared: [0; 2], all: [0; 2] });
+        let mut measured = rows::<Measured>(selection.query(&statistics(&turns))).await?;
+        let of_every_turn = measured.iter().find(|it| it.name == "steps");
+        let (users, shared, all) =
+            of_every_turn.map(|it| (it.paired.size, it.paired.turns, it.all.turns)).unwrap_or_default();
         if let Some((absent, _)) = versions.iter().zip(all).find(|(_, turns)| *turns == 0) {
             return Err(Error::NotFound(format!("no matching turn has the {field} {absent:?}")));
         }
@@ -70,44 +69,60 @@ impl Warehouse<'_> {
             Error::invalid("no user had turns of both versions; ask for all turns to compare them anyway")
         })?;
         let place = |name: &str| MEASURES.iter().position(|(known, _)| *known == name).unwrap_or(MEASURES.len());
-        means.sort_by_cached_key(|it| (place(&it.name), it.name.clone()));
+        measured.sort_by_cached_key(|it| (place(&it.name), it.name.clone()));
+        let measures =
+            measured.into_iter().filter_map(|it| measure(it.name, if all_turns { &it.all } else { &it.paired }));
         let turns = if all_turns { all } else { shared };
-        let (turns_left_out, measures) =
-            ([0, 1].map(|at| all[at] - turns[at]), means.into_iter().map(measure).collect());
-        Ok(Comparison { users, turns, turns_left_out, measures })
+        Ok(Comparison {
+            users,
+            turns,
+            turns_left_out: [0, 1].map(|at| all[at] - turns[at]),
+            measures: measures.collect(),
+        })
     }
 }
 
-fn means(turns: &str, all_turns: bool) -> String {
-    let fixed = MEASURES.map(|(name, sql)| format!("('{name}', toNullable(toFloat64({sql})))")).join(", ");
-    let values = format!(
-        "SELECT t.user AS user, t.side AS side, measure.1 AS name, assumeNotNull(measure.2) AS value
-         FROM ({turns}) AS t LEFT JOIN trace_feedback AS f ON f.turn_id = t.trace_id
-         ARRAY JOIN arrayConcat([{fixed}], arrayMap(key -> (concat('score.', trimRight(key, '@')), toNullable(f.judged[key])), mapKeys(f.judged))) AS measure
-         WHERE measure.2 IS NOT NULL"
+/// Each user's counts, sums and sums of squares are all that either comparison needs, so the turns are read once.
+fn statistics(turns: &str) -> String {
+    let sums = |(name, sql)| {
+        format!(
+            "('{name}', toFloat64(count({sql})), sum(toFloat64(ifNull({sql}, 0))), sum(pow(toFloat64(ifNull({sql}, 0)), 2)))"
+        )
+    };
+    let of_users = format!(
+        "WITH sumMap(mapKeys(f.judged), arrayMap(it -> 1., mapValues(f.judged)), mapValues(f.judged), arrayMap(it -> it * it, mapValues(f.judged))) AS scores
+         SELECT t.user AS user, t.side AS side,
+                arrayConcat([{}], arrayZip(arrayMap(key -> concat('score.', trimRight(key, '@')), scores.1), scores.2, scores.3, scores.4)) AS measures
+         FROM ({turns}) AS t LEFT JOIN (SELECT *, cityHash64(turn_id) AS trace_hash FROM trace_feedback) AS f USING trace_hash GROUP BY user, side",
+        MEASURES.map(sums).join(", ")
     );
-    if all_turns {
+    let side = |side| {
         format!(
-            "SELECT name, [avgIf(value, side = 1), avgIf(value, side = 2)] AS means, least(countIf(side = 1), countIf(side = 2)) AS samples,
-                    sqrt(varSampIf(value, side = 1) / countIf(side = 1) + varSampIf(value, side = 2) / countIf(side = 2)) AS standard_error
-             FROM ({values}) GROUP BY name HAVING samples > 0"
+            "sumIf(m.2, side = {side}) AS n{side}, sumIf(m.3, side = {side}) AS s{side}, sumIf(m.4, side = {side}) AS q{side}"
         )
-    } else {
-        format!(
-            "SELECT name, [avg(a), avg(b)] AS means, count() AS samples, sqrt(varSamp(b - a) / samples) AS standard_error
-             FROM (SELECT name, avgIf(value, side = 1) AS a, avgIf(value, side = 2) AS b FROM ({values}) WHERE user != '' GROUP BY user, name)
-             WHERE isFinite(a) AND isFinite(b) GROUP BY name"
-        )
-    }
+    };
+    let spread = |side| {
+        format!("greatest(sum(q{side}) - pow(sum(s{side}), 2) / sum(n{side}), 0) / (sum(n{side}) - 1) / sum(n{side})")
+    };
+    format!(
+        "WITH n1 > 0 AND n2 > 0 AND user != '' AS has_both
+         SELECT name,
+             CAST(([sumIf(n1, has_both), sumIf(n2, has_both)], countIf(has_both), [avgIf(s1 / n1, has_both), avgIf(s2 / n2, has_both)],
+                   sqrt(varSampIf(s2 / n2 - s1 / n1, has_both) / countIf(has_both))), '{SAMPLE}') AS paired,
+             CAST(([sum(n1), sum(n2)], least(sum(n1), sum(n2)), [sum(s1) / sum(n1), sum(s2) / sum(n2)], sqrt({} + {})), '{SAMPLE}') AS all
+         FROM (SELECT m.1 AS name, user, {}, {} FROM ({of_users}) ARRAY JOIN measures AS m GROUP BY user, name) GROUP BY name",
+        spread(1),
+        spread(2),
+        side(1),
+        side(2)
+    )
 }
 
-fn measure(Means { name, means, samples, standard_error }: Means) -> Measure {
+/// `None` unless both versions have a value.
+fn measure(name: String, Sample { size, means, standard_error, .. }: &Sample) -> Option<Measure> {
     // Student's 97.5th percentile, to within 1% from four degrees of freedom.
-    let freedom = samples as f64 - 1.0;
+    let freedom = *size as f64 - 1.0;
     let spread = 1.96 + 2.372 / freedom + 2.823 / freedom.powi(2) + 2.556 / freedom.powi(3);
-    Measure {
-        name,
-        means,
-        margin: standard_error.filter(|_| samples >= FEWEST_FOR_A_MARGIN).map(|error| error * spread),
-    }
+    let margin = standard_error.filter(|_| *size >= FEWEST_FOR_A_MARGIN).map(|error| error * spread);
+    Some(Measure { name, means: [means[0]?, means[1]?], margin })
 }

@@ -123,9 +123,9 @@ async fn totals(selection: &Selection<'_>) -> Result<Option<Totals>> {
         ["calls", "input_tokens", "output_tokens", "cost", "unpriced_calls"].map(|it| format!("sum(t.{it}) AS {it}"));
     let (spans, conditions) = (selection.traces_from(selection.since), selection.of_traces());
     let sql = if selection.is_everything() {
-        format!("SELECT uniqExact(cityHash64(s.trace_id)) AS traces, {SUMS} FROM {spans}")
+        format!("SELECT uniqExact(s.trace_hash) AS traces, {SUMS} FROM {spans}")
     } else {
-        let each = format!("SELECT {SUMS} FROM {spans} GROUP BY s.trace_id HAVING {conditions}");
+        let each = format!("SELECT {SUMS} FROM {spans} GROUP BY s.trace_hash HAVING {conditions}");
         format!("SELECT count() AS traces, {} FROM ({each}) AS t", sums.join(", "))
     };
     Ok(rows(selection.query(&sql)).await?.pop())

@@ -129,7 +129,7 @@ impl Selection<'_> {
         all_of(&self.of_spans)
     }
 
-    /// What follows `GROUP BY s.trace_id HAVING`.
+    /// What follows `HAVING`, over the spans of one trace.
     pub(super) fn of_traces(&self) -> String {
         all_of(&self.of_traces)
     }

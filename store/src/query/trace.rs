@@ -17,6 +17,7 @@ use crate::error::{Error, Result, require};
 
 /// A trace with more is refused rather than shown in part.
 const MAX_SPANS: usize = 100_000;
+const MAX_TEXT_BYTES: u64 = 256 << 20;
 const TRACE_ID_DIGITS: usize = 32;
 
 #[derive(Deserialize)]
@@ -63,8 +64,11 @@ impl Warehouse<'_> {
         if text == TextState::Withheld {
             spans.iter_mut().for_each(|span| span.content.clear());
         }
-        let mut messages = BTreeMap::new();
-        for StoredMessage { id, body, object, .. } in self.messages(&spans).await? {
+        let (stored, mut messages) = (self.messages(&spans).await?, BTreeMap::new());
+        require(stored.iter().map(|it| u64::from(it.bytes)).sum::<u64>() <= MAX_TEXT_BYTES, || {
+            Error::TooLarge(format!("the trace has more than {} MiB of text; read it with SQL", MAX_TEXT_BYTES >> 20))
+        })?;
+        for StoredMessage { id, body, object, .. } in stored {
             let whole = if object.is_empty() { None } else { self.backend.objects.get(&object).await? };
             let json = serde_json::from_slice(whole.as_deref().unwrap_or(body.as_bytes()));
             messages.insert(id, json.unwrap_or(Value::String(body)));

@@ -33,12 +33,12 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
     ),
     (
         ["traffic", "Traffic", "An erasure of a user cannot reach turns that name none. Each policy hash leads to its rules."],
-        "SELECT cluster, namespace, workload, uniqExactIf(turn, asks) AS turns,
-                uniqExactIf(turn, asks OR names_user) - uniqExactIf(turn, names_user) AS turns_without_user,
+        "SELECT cluster, namespace, workload, uniqExactIf(trace_hash, asks) AS turns,
+                uniqExactIf(trace_hash, asks OR names_user) - uniqExactIf(trace_hash, names_user) AS turns_without_user,
                 countIf(is_call) AS calls, toDecimal128(sum(ifNull(cost_nanos, 0)), 9) / 1000000000 AS cost_usd,
                 arraySort(groupUniqArray(20)(policy_hash)) AS policy_hashes
          FROM (
-             SELECT cluster, namespace, workload, is_call, cost_nanos, policy_hash, cityHash64(trace_id) AS turn,
+             SELECT cluster, namespace, workload, is_call, cost_nanos, policy_hash, trace_hash,
                     generates OR operation = 'invoke_agent' AS asks, user_key != '' OR is_erased AS names_user
              FROM spans WHERE start_time >= period_start AND start_time < exact_end
          ) GROUP BY cluster, namespace, workload ORDER BY cluster, namespace, workload",
@@ -51,21 +51,21 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
              One that was active in the last 30 seconds may still be pending.",
         ],
         ", risky AS (
-             SELECT DISTINCT cluster, namespace, route, trace_id FROM spans
+             SELECT DISTINCT cluster, namespace, route, trace_hash FROM spans
              WHERE is_high_risk AND start_time >= period_start AND start_time < exact_end
          )
          SELECT cluster, namespace, route, count() AS turns, countIf(is_whole) AS captured, countIf(NOT is_whole AND is_recent) AS pending,
                 turns - captured - pending AS missed, groupArrayIf(3)(trace_id, NOT is_whole AND NOT is_recent) AS missed_traces
          FROM risky JOIN (
-             SELECT trace_id, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
+             SELECT trace_id, any(trace_hash) AS trace_hash, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
              FROM (
-                 SELECT trace_id, span_id, received_at FROM spans
+                 SELECT trace_id, trace_hash, span_id, received_at FROM spans
                  WHERE start_time >= period_start - INTERVAL 1 DAY AND start_time < exact_end + INTERVAL 1 DAY
-                   AND trace_id GLOBAL IN (SELECT trace_id FROM risky)
+                   AND trace_hash GLOBAL IN (SELECT trace_hash FROM risky)
              ) AS s LEFT JOIN (
-                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE trace_id GLOBAL IN (SELECT trace_id FROM risky)
+                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE cityHash64(trace_id) GLOBAL IN (SELECT trace_hash FROM risky)
              ) AS c USING (trace_id, span_id) GROUP BY trace_id
-         ) AS t USING trace_id GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
+         ) AS t USING trace_hash GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
     ),
     (
         [
@@ -73,14 +73,16 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
             "Personal data, by type and destination",
             "Calls in whose request or reply it was found. Only kept turns are scanned, unless a policy has scanEveryCall.",
         ],
-        "SELECT cluster, namespace, workload, destination, type, count() AS calls
-         FROM (
-             SELECT cluster, namespace, workload, trace_id, span_id, destination, finding_types
-             FROM spans WHERE is_call AND start_time >= period_start AND start_time < exact_end
-         ) AS s LEFT JOIN (
-             SELECT trace_id, span_id, mapKeys(findings) AS kept FROM captures
+        ", found AS (
+             SELECT cityHash64(trace_id) AS trace_hash, span_id, mapKeys(findings) AS kept FROM captures
              WHERE notEmpty(findings) AND start_time >= period_start AND start_time < exact_end
-         ) AS c USING (trace_id, span_id)
+         )
+         SELECT cluster, namespace, workload, destination, type, count() AS calls
+         FROM (
+             SELECT cluster, namespace, workload, trace_hash, span_id, destination, finding_types
+             FROM spans WHERE is_call AND start_time >= period_start AND start_time < exact_end
+               AND (notEmpty(finding_types) OR trace_hash GLOBAL IN (SELECT trace_hash FROM found))
+         ) AS s LEFT JOIN found USING (trace_hash, span_id)
          ARRAY JOIN arrayDistinct(arrayConcat(finding_types, CAST(kept, 'Array(String)'))) AS type
          GROUP BY cluster, namespace, workload, destination, type ORDER BY cluster, namespace, workload, destination, type",
     ),
@@ -123,5 +125,5 @@ pub(super) const IDLE_ROUTES: About = [
 
 pub(super) const ROUTES_IN_USE: &str = "
     SELECT cluster, namespace, toString(policy_hash) AS hash, groupUniqArrayArray(splitByChar(',', toString(route))) AS routes
-    FROM (SELECT DISTINCT cluster, namespace, policy_hash, route FROM spans WHERE start_time >= period_start AND start_time < exact_end)
+    FROM (SELECT cluster, namespace, policy_hash, route FROM spans WHERE start_time >= period_start AND start_time < exact_end GROUP BY ALL)
     GROUP BY cluster, namespace, hash";

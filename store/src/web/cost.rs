@@ -157,7 +157,8 @@ fn budget(windows: &[Standing]) -> Markup {
     let latest = &windows[windows.len() - 1];
     let (unit, length) = (latest.unit, latest.interval.ends - latest.interval.starts);
     let back = |it: &Standing| ((latest.interval.starts - it.interval.starts) as f64 / length as f64).round() as i64;
-    let shown: Vec<_> = windows.iter().filter(|it| (it.unit, it.window) == (unit, latest.window)).collect();
+    let is_shown = |it: &&Standing| (it.unit, it.window) == (unit, latest.window) && back(it) <= MAX_WINDOWS;
+    let shown: Vec<_> = windows.iter().filter(is_shown).collect();
     let slots = shown.iter().map(|it| back(it)).max().unwrap_or(0) + 1;
     // By the middle of a window, since it may begin the day before in UTC.
     let label = |slot: i64| {

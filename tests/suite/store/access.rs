@@ -119,7 +119,7 @@ async fn fill(store: &Store) -> String {
             (json!("POST"), json!([namespace]));
         let facts = steps.into_iter().zip(1..).map(|((operation, mut facts), span)| {
             facts["gen_ai.operation.name"] = operation.into();
-            fact(trace, span, now(), &facts)
+            fact(trace, span, now(), &facts).encode()
         });
         let batch = tracekeep_protocol::ingest::Batch { facts: facts.collect(), ..Default::default() };
         send(&store.credential(namespace).await.1, &batch).await.unwrap();

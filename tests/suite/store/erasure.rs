@@ -2,8 +2,10 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use tracekeep_protocol::ingest::{Batch, Owner};
 use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output};
 
+use super::batches::{batch, fact, now, send};
 use super::{LARGE, ask_as, keep_for, sidecar, sidecar_in, texts_with, totals};
 use crate::agent::{CHAT, answer, question};
 
@@ -109,6 +111,35 @@ async fn a_sub_agents_part_is_still_found_once_its_root_is_unlinked() {
         }
         assert_eq!((store.home.places_with("kims-marker").await, totals(&store).await), (Vec::new(), before));
     }
+}
+
+#[tokio::test]
+async fn a_sub_agents_part_that_comes_late_is_erased_too_and_anothers_part_is_not() {
+    let (upstream, store, began) = (Upstream::standin(), Store::start().await, now() - 1);
+    let shop = sidecar(&upstream, &store, &keep_for("1h")).await;
+    let request = shop.client().post(CHAT).header("traceparent", format!("00-{:032x}-{:016x}-01", 7, 1));
+    answer(request.header("x-user-id", KIM).json(&question("hello"))).await;
+    shop.stop().await;
+    store.json(&["erase", "--user", KIM]).await;
+
+    let parts = [
+        ("shop", "k1-lee", "\"lees-marker\""),
+        ("shop", "", "\"kims-marker\""),
+        ("research", "k1-alias", "\"kims-marker\""),
+    ];
+    for ((namespace, user, said), span) in parts.into_iter().zip(2..) {
+        let facts = json!({"tracekeep.user": user, "tracekeep.business_id": format!("order-{span}"), "tracekeep.link": "given"});
+        let mut late = Batch { facts: vec![fact(7, span.into(), began, &facts).encode()], ..batch(span, said) };
+        late.contents[0].owner =
+            Owner { user: user.into(), started_at: i64::from(began) * 1_000_000, ..Owner::default() };
+        send(&store.credential(namespace).await.1, &late).await.unwrap();
+    }
+    let linked = "SELECT count(), groupArrayIf(strings['tracekeep.business_id'], NOT is_erased), uniqExactIf(user_key, user_key != '') FROM spans";
+    eventually("the late facts to be unlinked", async || {
+        (store.row(linked).await == json!([4, ["order-2"], 1])).then_some(())
+    })
+    .await;
+    assert_eq!((store.home.places_with("kims-marker").await, texts_with(&store, "lees-marker").await), (Vec::new(), 1));
 }
 
 #[tokio::test]

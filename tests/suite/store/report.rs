@@ -34,7 +34,7 @@ async fn the_report_shows_what_sidecars_saw(setup: Setup) {
     pinned.post(CHAT.replace("api.openai.com", "payments.example.com")).json(&question("hi")).send().await.unwrap_err();
     sidecar.stop().await;
     // A payment whose text never came.
-    let lost = fact(9, 1, now(), &json!({"tracekeep.high_risk": true, "tracekeep.route": "payments"}));
+    let lost = fact(9, 1, now(), &json!({"tracekeep.high_risk": true, "tracekeep.route": "payments"})).encode();
     send(&store.credential("shop").await.1, &Batch { facts: vec![lost], ..Batch::default() }).await.unwrap();
     eventually("the text to expire", async || {
         (store.row("SELECT count() FROM kept_spans").await[0] == 0).then_some(())

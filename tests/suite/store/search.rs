@@ -29,7 +29,7 @@ async fn all_pages(store: &Store, kind: &str, terms: &str, key: &str) -> Vec<Str
         found.extend(column(page[kind].as_array().unwrap(), key));
         let Some(next) = page["next"].as_str() else { return found };
         after = format!(" --after={next}");
-        let late = fact(fastrand::u128(..), 1, now(), &json!({"gen_ai.agent.name": "helper"}));
+        let late = fact(fastrand::u128(..), 1, now(), &json!({"gen_ai.agent.name": "helper"})).encode();
         send(&writer, &Batch { facts: vec![late], ..Batch::default() }).await.unwrap();
     }
 }
@@ -238,7 +238,7 @@ async fn a_trace_that_began_long_before_its_last_span_is_listed_once_and_whole()
     let facts = (1..=60).flat_map(|trace: u32| {
         let began = now() - if trace.is_multiple_of(3) { 2 * 86_400 } else { 600 } - trace;
         [(1, began, "first"), (2, now() - trace, "second")]
-            .map(|(span, start, tool)| fact(trace.into(), span, start, &json!({"gen_ai.tool.name": tool})))
+            .map(|(span, start, tool)| fact(trace.into(), span, start, &json!({"gen_ai.tool.name": tool})).encode())
     });
     send(&store.credential("shop").await.1, &Batch { facts: facts.collect(), ..Batch::default() }).await.unwrap();
     let in_order = (1..=60).filter(|it| it % 3 != 0).chain((3..=60).step_by(3)).map(|trace| format!("{trace:032x}"));
@@ -249,8 +249,10 @@ async fn a_trace_that_began_long_before_its_last_span_is_listed_once_and_whole()
 #[tokio::test]
 async fn a_span_in_the_last_second_of_a_period_counts() {
     let (store, until) = (Store::start().await, now() - 60);
-    let mut last = fact(1, 1, until - 1, &json!({"http.request.method": "POST", "gen_ai.operation.name": "chat"}));
-    last.span.start_time_unix_nano += 500_000_000;
+    let call = json!({"http.request.method": "POST", "gen_ai.operation.name": "chat"});
+    let mut last = fact(1, 1, until - 1, &call);
+    last.started_at += 500_000;
+    let last = last.encode();
     send(&store.credential("shop").await.1, &Batch { facts: vec![last], ..Batch::default() }).await.unwrap();
     let until = format!("--until={}", jiff::Timestamp::from_second(until.into()).unwrap());
     assert_eq!(store.json(&["cost", &until]).await["total"]["llm_calls"], 1);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use tracekeep_protocol::fact::Fact;
 use tracekeep_protocol::feedback::Record;
 use tracekeep_protocol::ingest::{Batch, UsedCandidate};
 
@@ -178,7 +179,7 @@ impl Week {
         (facts["tracekeep.link"], facts["gen_ai.agent.version"]) = (json!("given"), json!(turn.version()));
         facts["gen_ai.agent.name"] = json!(if is_sub_agent { "researcher" } else { "helper" });
         turn.clock += 2;
-        let batch = Batch { facts: vec![fact(turn.trace, id, turn.clock, &facts)], ..Batch::default() };
+        let batch = Batch { facts: vec![fact(turn.trace, id, turn.clock, &facts).encode()], ..Batch::default() };
         self.pieces.push((if is_sub_agent { SUB_AGENT } else { turn.namespace }, batch));
         id
     }
@@ -241,11 +242,13 @@ impl Week {
             "tracekeep.retrieval.ids": hits, "tracekeep.retrieval.scores": scores,
         });
         let id = format!("{:016x}", self.span(turn, false, facts));
-        let found = &mut self.pieces.last_mut().unwrap().1.facts[0];
+        let encoded = self.pieces.last_mut().unwrap().1.facts.remove(0);
+        let mut found = Fact::decode(&encoded).unwrap();
         found.candidates_expire_at -= u32::from(are_expired) * DAY;
+        self.pieces.last_mut().unwrap().1.facts.push(found.encode());
         let used = UsedCandidate {
-            trace_id: found.span.trace_id.clone(),
-            span_id: found.span.span_id.clone(),
+            trace_id: found.trace_id.into(),
+            span_id: found.span_id.into(),
             rank: 2,
             document_id: hits[1].into(),
             score: Some(scores[1]),

@@ -8,7 +8,8 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use tracekeep_genai::attr;
-use tracekeep_protocol::ingest::{Batch, Content, Fact, Message, NamespaceKey, Owner, Reference, Stamp, message_id};
+use tracekeep_protocol::fact::{Fact, Value};
+use tracekeep_protocol::ingest::{Batch, Content, Message, NamespaceKey, Owner, Reference, Stamp, message_id};
 
 use crate::corpus;
 use crate::load::{Load, Until};
@@ -133,7 +134,7 @@ impl Fleet {
             if is_kept {
                 self.keep(batch, &span, owner, &mut messages);
             }
-            self.add(batch, span);
+            self.add(batch, &span);
         }
         let own = [
             (attr::TURN_INPUT_TOKENS, Any::IntValue(totals[0])),
@@ -143,7 +144,7 @@ impl Fleet {
         let ids = Span { trace_id: trace_id.into(), span_id: root_id.into(), ..self.root.clone() };
         self.add(
             batch,
-            with(Span { start_time_unix_nano: start, end_time_unix_nano: end, ..ids }, shared.into_iter().chain(own)),
+            &with(Span { start_time_unix_nano: start, end_time_unix_nano: end, ..ids }, shared.into_iter().chain(own)),
         );
     }
 
@@ -179,9 +180,25 @@ impl Fleet {
         };
     }
 
-    fn add(&mut self, batch: &mut Batch, span: Span) {
+    fn add(&mut self, batch: &mut Batch, span: &Span) {
         let expires_at = self.days_from_now(90);
-        batch.facts.push(Fact { span, expires_at, run: batch.stamps[0].run, candidates_expire_at: expires_at });
+        let fact = Fact {
+            trace_id: span.trace_id[..].try_into().unwrap_or_default(),
+            span_id: span.span_id[..].try_into().unwrap_or_default(),
+            parent_span_id: span.parent_span_id[..].try_into().ok(),
+            name: &span.name,
+            started_at: (span.start_time_unix_nano / 1000) as i64,
+            duration_us: (span.end_time_unix_nano - span.start_time_unix_nano) / 1000,
+            run: batch.stamps[0].run,
+            expires_at,
+            candidates_expire_at: expires_at,
+            attributes: span
+                .attributes
+                .iter()
+                .filter_map(|pair| Some((&*pair.key, stored(pair.value.as_ref()?)?)))
+                .collect(),
+        };
+        batch.facts.push(fact.encode());
         (self.spans, self.now) = (self.spans + 1, self.now + self.step);
     }
 
@@ -201,6 +218,20 @@ impl Fleet {
 
 fn text(text: impl Into<String>) -> Any {
     Any::StringValue(text.into())
+}
+
+fn stored(any: &AnyValue) -> Option<Value<'_>> {
+    Some(match any.value.as_ref()? {
+        Any::StringValue(text) => Value::Text(text),
+        Any::IntValue(number) => Value::Int(*number),
+        Any::DoubleValue(number) => Value::Float(*number),
+        Any::BoolValue(truth) => Value::Bool(*truth),
+        Any::ArrayValue(list) => {
+            let text = |item| if let Value::Text(text) = stored(item)? { Some(text) } else { None };
+            Value::Texts(list.values.iter().filter_map(text).collect())
+        }
+        _ => return None,
+    })
 }
 
 fn with(mut span: Span, attributes: impl IntoIterator<Item = (&'static str, Any)>) -> Span {

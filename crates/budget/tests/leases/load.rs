@@ -66,7 +66,7 @@ fn run(seed: u64, max_output_tokens: Option<u64>) -> (f64, f64) {
                     *caller = Caller::Asking(Attempt::new(now));
                 }
                 Caller::Asking(attempt) => {
-                    let estimate = habit.output(size).map(|output| output + habit.input(size));
+                    let estimate = habit.output(size).map(|output| output + habit.input(size, u64::MAX));
                     match book.admit(
                         &[Ask { terms: fleet.terms.clone(), split: String::new(), is_private: false, estimate }],
                         attempt,

@@ -53,7 +53,7 @@ fn read_request<'a>(head: &RequestHead, body: &'a [u8]) -> Result<Request<'a>, U
 
 fn read_headers(header: Headers<'_>, reply: &mut Reply) {
     bedrock_converse::read_headers(header, reply);
-    let count = |name: &str| header(&format!("x-amzn-bedrock-{name}-token-count")).parse().ok();
+    let count = |name: &str| header(&format!("x-amzn-bedrock-{name}-token-count")).parse::<u32>().ok().map(u64::from);
     reply.outer_usage = outer_usage(["input", "output", "cache-read-input", "cache-write-input"].map(count));
 }
 

@@ -87,6 +87,10 @@ fn clause_text(json: Json<'_>) -> Option<&str> {
 }
 
 fn read_event(Event { data, .. }: Event<'_>, reply: &mut Reply) {
+    // No search answers with a stream.
+    if !reply.documents.is_empty() {
+        return;
+    }
     let mut found = Vec::new();
     gather(data, &mut found);
     found.truncate(MAX_CANDIDATES);

@@ -7,6 +7,9 @@ use serde_json_borrow::Value;
 
 use crate::Unreadable::{self, Malformed};
 
+/// The most messages that any provider takes.
+const MAX_ITEMS: usize = 100_000;
+
 /// The text that is left to read.
 pub(crate) struct Splitter<'a>(&'a str);
 
@@ -30,7 +33,10 @@ impl<'a> Splitter<'a> {
             return Ok(None);
         }
         let mut items = Vec::new();
-        self.between(['[', ']'], |rest| rest.value().map(|item| items.push(item)))?;
+        self.between(['[', ']'], |rest| {
+            items.push(rest.value()?);
+            (items.len() <= MAX_ITEMS).then_some(()).ok_or(Unreadable::TooLarge)
+        })?;
         Ok(Some(items))
     }
 

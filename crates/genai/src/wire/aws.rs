@@ -22,6 +22,10 @@ pub(super) struct Frame<'a> {
 }
 
 impl FrameSplitter {
+    pub(super) fn held(&self) -> usize {
+        self.pending.len()
+    }
+
     pub(super) fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(Frame<'_>)) -> Result<(), Unreadable> {
         if !self.broken {
             self.pending.extend_from_slice(bytes);

@@ -7,12 +7,18 @@ use crate::Unreadable;
 
 /// Longer than any id, name or code.
 const MAX_THINNED_STRING: usize = 256;
+/// Parsed, each takes a hundred bytes or more. This many are more tokens than any model reads.
+pub const MAX_JSON_VALUES: usize = 500_000;
 const LEFT_OUT: &[u8] = b"[too large]";
+const VALUE_MARKS: [u8; 3] = *b",[{";
 
 #[derive(Debug)]
 pub(super) struct BoundedJson {
     bytes: Vec<u8>,
     limit: usize,
+    values: usize,
+    /// The bytes whose values have been counted. A small document cannot have too many.
+    counted: usize,
     thinning: Option<Thinning>,
 }
 
@@ -21,6 +27,8 @@ struct Thinning {
     string: Option<OpenString>,
     /// Whether the bytes passing by are a number in a list.
     skipping_number: bool,
+    /// Outside strings, which are now too short to hold many.
+    values: usize,
     overflowed: bool,
 }
 
@@ -31,9 +39,14 @@ struct OpenString {
     left_out: bool,
 }
 
+/// At most how many values it has, those of JSON within its strings included.
+pub fn json_values(json: &[u8]) -> usize {
+    VALUE_MARKS.iter().map(|mark| memchr::memchr_iter(*mark, json).count()).sum()
+}
+
 impl BoundedJson {
     pub(super) fn new(limit: usize) -> Self {
-        Self { bytes: Vec::new(), limit, thinning: None }
+        Self { bytes: Vec::new(), limit, values: 0, counted: 0, thinning: None }
     }
 
     pub(super) fn reserve(&mut self, expected: usize) {
@@ -41,13 +54,24 @@ impl BoundedJson {
     }
 
     pub(super) fn push(&mut self, more: &[u8]) {
-        if self.thinning.is_none() && self.bytes.len() + more.len() <= self.limit {
-            return self.bytes.extend_from_slice(more);
+        if self.thinning.is_some() || self.bytes.len() + more.len() > self.limit {
+            return self.thin(more);
         }
+        self.bytes.extend_from_slice(more);
+        if self.bytes.len() > 2 * MAX_JSON_VALUES {
+            self.values += json_values(&self.bytes[self.counted..]);
+            self.counted = self.bytes.len();
+            if self.values > MAX_JSON_VALUES {
+                self.thin(b"");
+            }
+        }
+    }
+
+    fn thin(&mut self, more: &[u8]) {
         let earlier = if self.thinning.is_none() { std::mem::take(&mut self.bytes) } else { Vec::new() };
         let thinning = self.thinning.get_or_insert_default();
         for &byte in earlier.iter().chain(more) {
-            thinning.overflowed |= self.bytes.len() >= self.limit;
+            thinning.overflowed |= self.bytes.len() >= self.limit || thinning.values > MAX_JSON_VALUES;
             if thinning.overflowed {
                 return;
             }
@@ -70,7 +94,7 @@ impl BoundedJson {
 
     pub(super) fn clear(&mut self) {
         self.bytes.clear();
-        self.thinning = None;
+        (self.values, self.counted, self.thinning) = (0, 0, None);
     }
 }
 
@@ -98,6 +122,7 @@ impl Thinning {
         if starts_item {
             out.pop();
         }
+        self.values = self.values + usize::from(VALUE_MARKS.contains(&byte)) - usize::from(starts_item);
         let in_number = matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
         self.skipping_number = starts_item || (self.skipping_number && in_number);
         if !self.skipping_number && !byte.is_ascii_whitespace() {
@@ -126,5 +151,15 @@ mod tests {
             json!({"image": "[too large]", "vector": [-1.5e-3], "usage": {"tokens": 7, "ids": ["a", "b"]}})
         );
         assert_eq!(bounded.loss(), Some(Unreadable::TooLarge));
+    }
+
+    #[test]
+    fn so_does_one_with_too_many_values_unless_they_cannot_be_left_out() {
+        for (item, parses) in [("0,", true), ("{},", false)] {
+            let mut bounded = BoundedJson::new(usize::MAX);
+            bounded.push(format!(r#"{{"list":[{}0],"id":1}}"#, item.repeat(2 * MAX_JSON_VALUES)).as_bytes());
+            assert!(bounded.loss().is_some() && json_values(bounded.bytes()) <= MAX_JSON_VALUES + 1);
+            assert_eq!(serde_json::from_slice::<Value>(bounded.bytes()).is_ok_and(|json| json["id"] == 1), parses);
+        }
     }
 }

@@ -39,6 +39,10 @@ impl BodyCopy {
         self.unreadable = Some(why);
     }
 
+    pub fn is_abandoned(&self) -> bool {
+        self.unreadable.is_some()
+    }
+
     /// How many bytes the copy holds.
     pub fn held(&self) -> usize {
         self.json.bytes().len()

@@ -9,8 +9,9 @@ use crate::Unreadable;
 
 /// Input is fed in steps this small so that each step's output stays small too.
 const STEP_BYTES: usize = 1024;
-/// Beyond this from one step, the body is a compression bomb.
-const MAX_STEP_OUTPUT: usize = 16 << 20;
+/// A stretch that grows by more than the ratio, and then by this much more, is a compression bomb.
+const FREE_OUTPUT: usize = 32 << 20;
+const MAX_RATIO: usize = 100;
 
 pub struct Decompressor(Codec);
 
@@ -23,15 +24,15 @@ enum Codec {
     Failed,
 }
 
-#[derive(Default)]
-struct Output(Vec<u8>);
+struct Output {
+    decoded: Vec<u8>,
+    room: usize,
+}
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_STEP_OUTPUT {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
+        self.room = self.room.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.decoded.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -41,7 +42,7 @@ impl Write for Output {
 
 impl Decompressor {
     pub fn new(content_encoding: &str) -> Self {
-        let output = Output::default();
+        let output = Output { decoded: Vec::new(), room: FREE_OUTPUT };
         Self(match &*content_encoding.trim().to_ascii_lowercase() {
             "" | "identity" => Codec::Identity,
             "gzip" | "x-gzip" => Codec::Gzip(MultiGzDecoder::new(output).into()),
@@ -65,10 +66,26 @@ impl Decompressor {
             Codec::Zstd(codec) => drive(&mut **codec, zstd::stream::write::Decoder::get_mut, input, plain),
             Codec::Failed => Err(io::ErrorKind::InvalidData.into()),
         };
-        result.map_err(|_| {
+        result.map_err(|error| {
             self.0 = Codec::Failed;
-            Unreadable::BadCompression
+            if error.kind() == io::ErrorKind::FileTooLarge { Unreadable::TooLarge } else { Unreadable::BadCompression }
         })
+    }
+
+    /// For a body that is at hand, and must come to at most `limit` bytes.
+    pub fn whole(mut self, body: &[u8], limit: usize) -> Result<Vec<u8>, Unreadable> {
+        let mut plain = Vec::new();
+        for step in body.chunks(STEP_BYTES) {
+            let mut fits = true;
+            self.push(step, |bytes| {
+                fits = plain.len() + bytes.len() <= limit;
+                plain.extend_from_slice(if fits { bytes } else { &[] });
+            })?;
+            if !fits {
+                return Err(Unreadable::TooLarge);
+            }
+        }
+        Ok(plain)
     }
 }
 
@@ -79,8 +96,10 @@ fn drive<C: Write>(
     mut plain: impl FnMut(&[u8]),
 ) -> io::Result<()> {
     for step in input.chunks(STEP_BYTES) {
+        // What one part has not used is not saved up for a later bomb.
+        output(codec).room = FREE_OUTPUT.min(output(codec).room + step.len() * MAX_RATIO);
         let written = codec.write_all(step).and_then(|()| codec.flush());
-        let Output(decoded) = output(codec);
+        let Output { decoded, .. } = output(codec);
         plain(decoded);
         decoded.clear();
         written?;

@@ -82,10 +82,14 @@ impl ReplyReader {
 
     /// Roughly how much memory the reply takes so far.
     pub fn held(&self) -> usize {
-        match &self.framing {
+        let unfinished = match &self.framing {
+            None => 0,
             Some(Framing::Whole(json)) => json.bytes().len(),
-            _ => self.sink.reply.held_bytes(),
-        }
+            Some(Framing::Sse(parser)) => parser.held(),
+            Some(Framing::Values(splitter)) => splitter.held(),
+            Some(Framing::Aws(splitter)) => splitter.held(),
+        };
+        unfinished + self.sink.reply.held_bytes()
     }
 
     /// `whole` is whether the body ended as it should; if not, a last broken event is no fault of its own.

@@ -58,6 +58,10 @@ impl SseParser {
         self.data.clear();
     }
 
+    pub(super) fn held(&self) -> usize {
+        self.data.bytes().len()
+    }
+
     fn extend_line(&mut self, mut bytes: &[u8]) {
         if self.line == Line::Field {
             let Some(colon) = memchr::memchr(b':', bytes) else { return extend_name(&mut self.field, bytes) };

@@ -11,6 +11,10 @@ pub(super) struct ValueSplitter {
 }
 
 impl ValueSplitter {
+    pub(super) fn held(&self) -> usize {
+        self.current.bytes().len()
+    }
+
     pub(super) fn new(limit: usize) -> Self {
         Self { current: BoundedJson::new(limit), depth: 0, in_string: false, escaped: false }
     }

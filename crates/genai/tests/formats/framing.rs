@@ -4,7 +4,8 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
-use serde_json::json;
+use serde_json::{Value, json};
+use tracekeep_genai::{ask_for_usage, recognise};
 
 use crate::exchange::{Exchange, assert_has};
 use crate::{agents, anthropic, bedrock, gemini, openai_chat, openai_responses, small_apis};
@@ -93,17 +94,28 @@ fn a_reply_that_cannot_be_read_says_why() {
 }
 
 #[test]
-fn damaged_streams_are_read_without_a_panic_and_always_counted() {
-    let mut random = fastrand::Rng::with_seed(5);
+fn fuzzed_replies_are_always_counted() {
     for exchange in streams() {
-        for _ in 0..300 {
-            let mut damaged = exchange.clone();
-            for _ in 0..3 {
-                let at = random.usize(..damaged.body.len());
-                damaged.body[at] = *random.choice(b"\0\xff\n\"{}[],:09-").unwrap();
-            }
-            let span = damaged.span();
+        tracekeep_fuzz::bytes(&[&exchange.body], |body| {
+            let span = Exchange { body: body.to_vec(), ..exchange.clone() }.span_when_cut(|| 97);
             assert!(span["gen_ai.usage.input_tokens"].is_i64() || span["error.type"].is_string(), "{span}");
-        }
+        });
     }
+}
+
+/// Each as any other protocol's too, since a path says little about what is sent to it.
+#[test]
+fn fuzzed_requests_and_replies_of_any_protocol() {
+    let exchanges = [streams(), vec![agents::mcp_stream(), agents::a2a_stream()]].concat();
+    let samples = exchanges.iter().flat_map(|it| [it.request.to_string().into_bytes(), it.body.clone()]);
+    tracekeep_fuzz::text(&Vec::from_iter(samples), |text| {
+        for Exchange { head, request, .. } in &exchanges {
+            let format = recognise(head, request.to_string().as_bytes()).unwrap();
+            format.read_request(head, text.as_bytes()).content.iter().for_each(|unparsed| _ = unparsed.parse());
+        }
+        exchanges.iter().for_each(|exchange| _ = Exchange { body: text.into(), ..exchange.clone() }.span());
+        if let Some(edited) = ask_for_usage(text.as_bytes()).filter(|_| serde_json::from_str::<Value>(text).is_ok()) {
+            assert_eq!(serde_json::from_slice::<Value>(&edited).unwrap()["stream_options"]["include_usage"], true);
+        }
+    });
 }

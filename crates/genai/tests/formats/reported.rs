@@ -2,9 +2,12 @@
 
 use serde_json::{Value, json};
 use tracekeep_genai::{Operation, Outcome, Reported, Slot};
+use tracekeep_redact::Redactor;
 
 fn reported(attributes: &Value, events: Vec<Value>) -> Reported {
-    Reported::new(attributes.as_object().unwrap().clone(), events)
+    let mut reported = Reported::new(attributes.as_object().unwrap().clone(), events);
+    reported.promote(|_| false, &Redactor::default());
+    reported
 }
 
 fn content(reported: &Reported, wanted: Slot) -> Value {
@@ -89,4 +92,22 @@ fn tools_outer_spans_and_finish_reasons() {
         (outer.operation, outer.usage, outer.shortfall),
         (Operation::InvokeAgent, None, Some(Outcome::Truncated))
     );
+}
+
+#[test]
+fn a_number_under_a_secret_key_is_no_fact() {
+    let span = reported(&json!({"db.password": 123_456, "db.rows": 7}), Vec::new());
+    assert_eq!(Vec::from_iter(span.attributes.iter().map(|(key, _)| key)), ["db.rows"]);
+    assert_eq!(content(&span, Slot::Attributes), json!([{"db.password": 123_456}]));
+}
+
+#[test]
+fn fuzzed_spans() {
+    let usage = json!({"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.cache_read.input_tokens": 4});
+    let flat = json!({"llm.input_messages.0.message.role": "user", "llm.input_messages.1.message.tool_calls.0.tool_call.id": "c", "gen_ai.prompt.2.content": "hi"});
+    let nested = json!({"gen_ai.operation.name": "chat", "gen_ai.input.messages": [{"role": "user", "parts": [{"type": "text", "content": "hi"}]}]});
+    tracekeep_fuzz::text(&[usage, flat, nested].map(|fields| fields.to_string()), |json| {
+        let Ok(fields @ Value::Object(_)) = serde_json::from_str(json) else { return };
+        reported(&fields, vec![json!({"name": "gen_ai.choice", "attributes": fields})]);
+    });
 }

@@ -40,13 +40,15 @@ const VENDOR_KEYS: [&str; 26] = [
     r"shp(?:at|ca|pa|ss)_[[:xdigit:]]{32}",   // Shopify
     r"LTAI[[:alnum:]]{16,20}\b",              // Alibaba Cloud
 ];
-const JWT: &str = r"eyJ[\w-]{7,}\.[\w-]*\.[\w-]*(?:\.[\w-]{16,}\.[\w-]{16,})?";
+const JWT: &str = r"\beyJ[\w-]{7,}\.[\w-]*\.[\w-]*(?:\.[\w-]{16,}\.[\w-]{16,})?";
 const PRIVATE_KEY: &str = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----";
 /// A key's first line of base64 is at least this long, and comes within this many bytes, after any headers.
 const KEY_LINE_BYTES: usize = 40;
 const KEY_LINE_REACH: usize = 256;
 
-static TOKENS: LazyLock<Regex> = LazyLock::new(|| shape(&format!(r"\b(?:{}|{JWT})", VENDOR_KEYS.join("|"))));
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| shape(&format!(r"\b(?:{})", VENDOR_KEYS.join("|"))));
+/// Apart, or each key inside what may yet be a JWT would cost a search to the end of that.
+static JWTS: LazyLock<Regex> = LazyLock::new(|| shape(JWT));
 static KEY_HEADERS: LazyLock<Regex> = LazyLock::new(|| shape(PRIVATE_KEY));
 
 fn shape(pattern: &str) -> Regex {
@@ -60,7 +62,7 @@ pub(super) fn find(text: &[u8], hits: &mut Vec<Hit>) {
     let keys = KEY_HEADERS.find_iter(text).filter_map(|header| private_key(text, header.range()));
     hits.extend(keys.map(|range| Hit { detector: Detector::PrivateKey, range }));
     IN_TOKENS.long_runs(text, SHORTEST, |run| {
-        for token in TOKENS.find_iter(&text[run.clone()]) {
+        for token in [&JWTS, &TOKENS].into_iter().flat_map(|shapes| shapes.find_iter(&text[run.clone()])) {
             let detector = match token.as_bytes() {
                 [b'e', ..] => Detector::Jwt,
                 // `sk-learn-and-other-libraries` is only words.

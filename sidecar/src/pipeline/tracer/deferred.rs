@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lru::LruCache;
-use tracekeep_genai::{Ending, Operation, Reply, RequestHead, RpcAnswer, SpanId, SpanKind, attr};
+use tracekeep_genai::{Asked, Ending, Operation, Reply, RequestHead, RpcAnswer, SpanId, SpanKind, attr};
 
 use super::placement::Placement;
 use super::{Answer, OpenCall, Tracer};
@@ -62,6 +62,9 @@ impl<S: Sink> Tracer<S> {
             return;
         }
         let fetched = call.asked.operation == Operation::FetchResponse;
+        if fetched {
+            call.treatment.content &= self.may_keep_fetched(&call, &answer.reply);
+        }
         let Some(id) = answer.reply.id.clone().filter(|_| answer.reply.background || call.asked.background) else {
             return self.conclude(call, answer, SpanKind::Client);
         };
@@ -77,6 +80,14 @@ impl<S: Sink> Tracer<S> {
             self.deferred.background.put(id, OpenCall { content: Vec::new(), ..call.clone() });
         }
         self.conclude(call, answer, SpanKind::Client);
+    }
+
+    /// Routes could not tell the fetch's model, nor what its response was asked under.
+    fn may_keep_fetched(&self, fetch: &OpenCall, reply: &Reply) -> bool {
+        let asked = Asked { model: reply.model.clone(), ..fetch.asked.clone() };
+        let first = reply.id.as_ref().and_then(|id| self.deferred.background.peek(id));
+        super::treatment(&fetch.rules.policy, &fetch.head, &asked).content
+            && first.is_none_or(|it| it.treatment.content)
     }
 
     /// The call that a fetch has just shown the end of. Another pod may have started it.
@@ -111,7 +122,10 @@ impl<S: Sink> Tracer<S> {
         let key = rpc_key(&head, endpoint.as_deref(), &id);
         match self.deferred.unanswered.pop(&key) {
             Some((call, acknowledgement)) => self.answer(call, &acknowledgement, reply, at),
-            None => _ = self.deferred.early.put(key, (reply, at)),
+            None => {
+                let given_up = self.deferred.early.push(key, (reply, at));
+                given_up.inspect(|_| self.context.metrics.dropped("answer", "unmatched"));
+            }
         }
     }
 

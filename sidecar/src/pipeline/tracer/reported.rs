@@ -172,7 +172,7 @@ impl<S: Sink> Tracer<S> {
         rules: &Rc<Rules>,
     ) {
         let ReceivedSpan { trace_id, id, name, start, end, failure, scope, mut reported, .. } = span;
-        reported.promote(|key| rules.policy.is_fact(key));
+        reported.promote(|key| rules.policy.is_fact(key), &rules.redactor);
         let repeats = fate.twin.is_some() || (fate.above_call && reported.operation.uses_model());
         let mut attributes = Attributes::default();
         attributes.add(attr::LINK, if fate.target.is_some() { "inferred" } else { "given" });

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use tracekeep_protocol::access::{Permission, Role, Scope, is_name};
 
 use crate::error::{Error, Result};
-use crate::tokens::Caller;
+use crate::tokens::{Caller, SIGNED_IN};
 
 pub(super) type Claims = Map<String, Value>;
 
@@ -50,8 +50,7 @@ pub(super) fn person(grants: &[Grant], claims: &Claims) -> Result<Caller> {
     let is_verified = claims.get("email_verified").is_some_and(|it| it == true || it == "true");
     let trusted = || claims.iter().filter(|(name, _)| *name != "email" || is_verified);
     let text = |wanted: &str| trusted().find(|(name, _)| *name == wanted).and_then(|(_, value)| value.as_str());
-    // No token's name has a space in it.
-    let name = format!("{} (SSO)", text("email").or(text("sub")).unwrap_or_default());
+    let name = format!("{}{SIGNED_IN}", text("email").or(text("sub")).unwrap_or_default());
     let fits = |grant: &&Grant| {
         trusted().any(|(claim, value)| {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
