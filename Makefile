@@ -4,6 +4,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(TARGET)/venv
 PYTHON ?= python3
 HELM ?= helm
+FUZZ_SECONDS ?= 60
 DEMO_DIR := .tracekeep/demo
 
 # For `make e2e`: these load one image archive into the clusters that KUBECONFIG and SECOND_KUBECONFIG name.
@@ -16,7 +17,7 @@ E2E = cargo test --workspace --locked --features cluster --test e2e --config 'ta
 
 export PATH := $(TARGET)/debug:$(VENV)/bin:$(PATH):$(TARGET)/seaweedfs/bin:$(TARGET)/linters/bin
 
-.PHONY: build demo test e2e release bench fleet scale soak dist format-sample lint crds engine seaweedfs linters
+.PHONY: build demo test e2e release bench fleet scale soak fuzz dist format-sample lint crds engine seaweedfs linters
 
 # Always the whole workspace, so that every target shares one build of the dependencies.
 build:
@@ -55,6 +56,9 @@ fleet: release
 
 soak: release seaweedfs
 	cargo test --release --locked --workspace --test soak -- --nocapture --include-ignored --test-threads=4 $(ARGS)
+
+fuzz:
+	FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test --workspace --locked --no-fail-fast -- fuzzed --show-output
 
 dist:
 	cargo build --release --locked --workspace

@@ -5,6 +5,7 @@ mod api;
 mod audit;
 mod backend;
 mod backup;
+mod data_dir;
 mod database;
 mod dimensions;
 pub mod engine;
@@ -35,7 +36,7 @@ mod web;
 
 pub use backend::Backends;
 pub use backup::{back_up, restore};
+pub use data_dir::DataDir;
 pub use database::access::write_node_files;
-pub use identity::DataDir;
 pub use store::{Config, INLINE_LIMIT, SWEEP_INTERVAL, Store};
 pub use web::{OidcArgs, report_page};

@@ -18,7 +18,7 @@ use tracekeep_store::{
     write_node_files,
 };
 
-/// Ingest makes a hundred small allocations for each span, and frees them on another thread.
+/// Ingest makes many small allocations for each span, and frees some on another thread.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -178,15 +178,16 @@ def open_stream_without_a_token():
 
     context = ssl.create_default_context(cadata=os.environ["OPERATOR_CA"])
     with open("/var/run/secrets/kubernetes.io/serviceaccount/token") as other_audience:
-        for token in ["", "made-up", other_audience.read()]:
-            url = "https://tracekeep-operator.tracekeep-e2e.svc/v1/control"
-            request = urllib.request.Request(url, b"", {"authorization": f"Bearer {token}"})
-            try:
-                urllib.request.urlopen(request, context=context)
-            except urllib.error.HTTPError as refusal:
-                assert refusal.code == 401, refusal
-            else:
-                raise AssertionError("the operator let a stranger in")
+        attempts = [("v1/control", token, 401) for token in ["", "made-up", other_audience.read()]]
+    for path, token, status in [*attempts, ("pods", "", 404), ("made-up/pods", "", 404)]:
+        url = f"https://tracekeep-operator.tracekeep-e2e.svc/{path}"
+        request = urllib.request.Request(url, b"", {"authorization": f"Bearer {token}"})
+        try:
+            urllib.request.urlopen(request, context=context)
+        except urllib.error.HTTPError as refusal:
+            assert refusal.code == status, refusal
+        else:
+            raise AssertionError("the operator let a stranger in")
 
 
 globals()[sys.argv[1]]()

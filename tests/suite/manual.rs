@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tracekeep_tests::{binary, files_under, output, repository};
 
-fn pages() -> Vec<(PathBuf, String)> {
+pub(crate) fn pages() -> Vec<(PathBuf, String)> {
     let paths = files_under(&repository().join("docs")).into_iter().chain([repository().join("README.md")]);
     paths
         .filter(|path| path.extension().is_some_and(|it| it == "md"))
@@ -14,7 +14,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 

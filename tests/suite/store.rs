@@ -9,6 +9,7 @@ mod evaluation;
 mod expiry;
 mod formats;
 mod ingest;
+mod manual;
 mod pages;
 mod raw;
 mod recalls;

@@ -1,8 +1,12 @@
 //! A request's line and headers.
 
+mod url;
+
 use std::borrow::Cow;
 
 use http::{HeaderMap, Method, Uri};
+
+pub(crate) use self::url::MASK;
 
 /// An HTTP request without its body.
 #[derive(Clone, Debug, Default)]

@@ -120,7 +120,7 @@ impl Context {
     /// The fields that would record a credential. A user is recorded as a pseudonym, so a key may name one.
     pub(crate) fn leaks(&self) -> impl Iterator<Item = &'static str> {
         let is_credential = |header: &String| {
-            ["authorization", "cookie", "key", "token", "secret"].iter().any(|end| header.to_lowercase().ends_with(end))
+            header.to_lowercase().ends_with("key") || tracekeep_redact::is_credential_parameter(header)
         };
         let leaks = move |(field, _, source): &(Field, _, Option<&Source>)| {
             *field != Field::User && source.is_some_and(|source| source.header.as_ref().is_some_and(is_credential))

@@ -122,6 +122,11 @@ impl EffectivePolicy {
         &self.hash
     }
 
+    /// For one that was checked elsewhere, perhaps by a later release.
+    pub fn check_schemas(&self) -> Result<(), crate::Problem> {
+        self.schemas.iter().try_for_each(|schema| schema.spec.compile().map(drop))
+    }
+
     /// `pseudonym` makes the tokens of the Hash action.
     pub fn redactor(&self, pseudonym: impl Fn(&[u8]) -> String + Send + Sync + 'static) -> Redactor {
         let names: BTreeSet<_> = self.policies.iter().flat_map(Policy::schema_names).collect();

@@ -1,16 +1,16 @@
 //! From manifests to checked policies. Files and the admission webhook both come through here, so
 //! they accept the same things and word their errors alike.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
+mod schema;
 
-use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
+use std::collections::HashSet;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::schema::{CLUSTER_POLICY_SCHEMA, POLICY_SCHEMA, PRICE_LIST_SCHEMA, REDACTION_SCHEMA};
+pub use self::schema::{cluster_policy_schema, schema_of};
 use crate::{
     EffectivePolicy, Floor, Policy, PriceList, PriceListSpec, Problem, Problems, RedactionSchema, RedactionSchemaSpec,
     TracePolicySpec, shape,
@@ -76,55 +76,6 @@ impl FromIterator<Manifest> for EffectivePolicy {
         Self::new(policies, price_lists, schemas)
     }
 }
-
-/// The schema of `T` in the structural form that a CRD needs.
-pub fn schema_of<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::openapi3().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let structural = RecursiveTransform(|schema: &mut Schema| {
-        for keyword in ["title", "nullable", "default"] {
-            schema.remove(keyword);
-        }
-        if let Some(Value::Array(choices)) = schema.get_mut("enum") {
-            choices.retain(|choice| !choice.is_null());
-        }
-        if let Some(Value::String(description)) = schema.get_mut("description") {
-            *description = description.replace('\n', " ");
-        }
-    });
-    settings.with_transform(structural).into_generator().into_root_schema_for::<T>().to_value()
-}
-
-/// That of a TracePolicy's spec, with a floor's fields added.
-pub fn cluster_policy_schema() -> Value {
-    let (mut schema, mut shared) = (schema_of::<Floor>(), schema_of::<TracePolicySpec>());
-    if let (Some(own), Some(shared)) = (schema["properties"].as_object_mut(), shared["properties"].as_object_mut()) {
-        own.append(shared);
-    }
-    schema
-}
-
-fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
-    json!({
-        "type": "object",
-        "required": ([&["apiVersion", "kind", "metadata"], required].concat()),
-        "properties": {
-            "apiVersion": {"type": "string", "enum": [API_VERSION]},
-            "kind": {"type": "string", "enum": [KIND, CLUSTER_KIND, PRICE_LIST_KIND, SCHEMA_KIND]},
-            "metadata": {"type": "object", "required": ["name"]},
-            "spec": spec,
-            "status": {},
-        },
-    })
-}
-
-static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<TracePolicySpec>(), &[]));
-static CLUSTER_POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&cluster_policy_schema(), &[]));
-static PRICE_LIST_SCHEMA: LazyLock<Value> = LazyLock::new(|| manifest_schema(&schema_of::<PriceListSpec>(), &["spec"]));
-static REDACTION_SCHEMA: LazyLock<Value> =
-    LazyLock::new(|| manifest_schema(&schema_of::<RedactionSchemaSpec>(), &["spec"]));
 
 /// Every document of a YAML or JSON file, with lists taken apart, and whether it is meant to be one of ours.
 pub fn read_documents(text: &str) -> Result<Vec<(Value, bool)>, Problems> {

@@ -35,6 +35,8 @@ pub enum UpdateError {
     Malformed(#[from] serde_json::Error),
     #[error("the operator speaks format {0}, and this sidecar only up to {FORMAT}; restart the pod to get a newer one")]
     Newer(u32),
+    #[error("this sidecar cannot use a redaction schema ({0}); restart the pod to get a newer one")]
+    Schema(String),
 }
 
 impl<Policy> Update<Policy> {
@@ -50,7 +52,11 @@ impl Update {
             format: u32,
         }
         match serde_json::from_str::<Version>(line)?.format {
-            ..=FORMAT => Ok(serde_json::from_str(line)?),
+            ..=FORMAT => {
+                let update: Self = serde_json::from_str(line)?;
+                update.policy.check_schemas().map_err(|problem| UpdateError::Schema(problem.to_string()))?;
+                Ok(update)
+            }
             newer => Err(UpdateError::Newer(newer)),
         }
     }

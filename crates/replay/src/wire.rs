@@ -82,7 +82,7 @@ pub(crate) fn reply(call: &Recorded, request: &Request, status: StatusCode) -> O
         ("embeddings", _) => Answer::json(status, &search::embeddings(call, request)?),
         (format, _) => {
             let api = chat_api(format).filter(|_| call.operation().generates())?;
-            let count = |key| call.fact(key).as_u64().unwrap_or(0);
+            let count = |key| call.fact(key).as_u64().unwrap_or(0).min(u32::MAX.into());
             let reasons = (0..).map(|choice| &call.fact(attr::FINISH_REASONS)[choice]);
             let reply = Reply {
                 id: call.fact(attr::RESPONSE_ID),

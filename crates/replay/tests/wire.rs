@@ -139,3 +139,15 @@ fn a_refusal_is_replayed_as_one() {
         assert_eq!(serde_json::from_slice::<Value>(&answer.body).unwrap().pointer(place), Some(&json!("No.")));
     }
 }
+
+#[test]
+fn counts_that_cannot_be_added_are_still_answered() {
+    let facts = json!({"gen_ai.usage.input_tokens": 25, "gen_ai.usage.output_tokens": u64::MAX});
+    let said =
+        json!({"gen_ai.output.messages": [{"role": "assistant", "parts": [{"type": "text", "content": "Hi."}]}]});
+    for (path, ..) in APIS {
+        let answer =
+            Player::new(&bundle("chat m", "chat", facts.clone(), &said)).answer(&request(path, &json!({"model": "m"})));
+        assert!(String::from_utf8_lossy(&answer.body).contains("Hi."), "{path}");
+    }
+}

@@ -42,12 +42,13 @@ impl DeliveryError {
     }
 
     /// Only a status that blames the batch itself rejects it. A wrong token or URL can be put right.
-    pub(super) async fn check(response: reqwest::Response) -> Result<reqwest::Response, Self> {
+    pub(super) async fn check(mut response: reqwest::Response) -> Result<reqwest::Response, Self> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let text: String = response.text().await.unwrap_or_default().chars().take(200).collect();
+        let start = response.chunk().await.ok().flatten().unwrap_or_default();
+        let text: String = String::from_utf8_lossy(&start).chars().take(200).collect();
         let error = anyhow::anyhow!("it answered {status}: {}", text.trim().escape_debug());
         Err(if matches!(status.as_u16(), 400 | 413 | 422) { Self::Rejected(error) } else { Self::Unavailable(error) })
     }

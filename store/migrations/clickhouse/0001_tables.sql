@@ -65,8 +65,7 @@ CREATE TABLE IF NOT EXISTS span_rows (
     INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_user user_key TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_reported_trace reported_trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
-    INDEX by_arrival received_at TYPE minmax GRANULARITY 1,
-    INDEX by_expiry expires_at TYPE minmax GRANULARITY 1
+    INDEX by_arrival received_at TYPE minmax GRANULARITY 1
 ) ENGINE = {replacing}()
 PARTITION BY toDate(start_time)
 ORDER BY (toStartOfHour(start_time), cluster, namespace, trace_id, span_id)

@@ -51,21 +51,21 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
              One that was active in the last 30 seconds may still be pending.",
         ],
         ", risky AS (
-             SELECT DISTINCT cluster, namespace, route, trace_hash FROM spans
+             SELECT DISTINCT cluster, namespace, route, trace_id FROM spans
              WHERE is_high_risk AND start_time >= period_start AND start_time < exact_end
          )
          SELECT cluster, namespace, route, count() AS turns, countIf(is_whole) AS captured, countIf(NOT is_whole AND is_recent) AS pending,
                 turns - captured - pending AS missed, groupArrayIf(3)(trace_id, NOT is_whole AND NOT is_recent) AS missed_traces
          FROM risky JOIN (
-             SELECT trace_id, any(trace_hash) AS trace_hash, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
+             SELECT trace_id, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
              FROM (
-                 SELECT trace_id, trace_hash, span_id, received_at FROM spans
+                 SELECT trace_id, span_id, received_at FROM spans
                  WHERE start_time >= period_start - INTERVAL 1 DAY AND start_time < exact_end + INTERVAL 1 DAY
-                   AND trace_hash GLOBAL IN (SELECT trace_hash FROM risky)
+                   AND trace_id GLOBAL IN (SELECT trace_id FROM risky)
              ) AS s LEFT JOIN (
-                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE cityHash64(trace_id) GLOBAL IN (SELECT trace_hash FROM risky)
+                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE trace_id GLOBAL IN (SELECT trace_id FROM risky)
              ) AS c USING (trace_id, span_id) GROUP BY trace_id
-         ) AS t USING trace_hash GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
+         ) AS t USING trace_id GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
     ),
     (
         [

@@ -120,7 +120,7 @@ pub(super) fn usage(fields: &mut Fields) -> Option<Usage> {
     let dollars = take(fields, &["llm.cost.total", "gen_ai.usage.cost"])
         .and_then(|cost| cost.as_f64())
         .or(costs["total"].as_f64());
-    let langfuse = |keys: &[&str]| keys.iter().find_map(|key| counts[key].as_u64());
+    let langfuse = |keys: &[&str]| keys.iter().find_map(|key| counts[key].as_u64()).filter(|count| *count < 1 << 40);
     let mut count =
         |names: &[&str]| take(fields, names).and_then(|count| count.as_u64()).filter(|count| *count < 1 << 40);
     // Langfuse's counts do not overlap: its `input` leaves out the cached part.

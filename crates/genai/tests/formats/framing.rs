@@ -95,12 +95,13 @@ fn a_reply_that_cannot_be_read_says_why() {
 
 #[test]
 fn fuzzed_replies_are_always_counted() {
-    for exchange in streams() {
-        tracekeep_fuzz::bytes(&[&exchange.body], |body| {
+    let exchanges = streams();
+    tracekeep_fuzz::bytes(&Vec::from_iter(exchanges.iter().map(|it| &it.body)), |body| {
+        for exchange in &exchanges {
             let span = Exchange { body: body.to_vec(), ..exchange.clone() }.span_when_cut(|| 97);
             assert!(span["gen_ai.usage.input_tokens"].is_i64() || span["error.type"].is_string(), "{span}");
-        });
-    }
+        }
+    });
 }
 
 /// Each as any other protocol's too, since a path says little about what is sent to it.

@@ -1,0 +1,63 @@
+//! The shape of each kind of manifest, for the CRDs and for checking files.
+
+use std::sync::LazyLock;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::{Value, json};
+
+use super::{API_VERSION, CLUSTER_KIND, KIND, PRICE_LIST_KIND, SCHEMA_KIND};
+use crate::{Floor, PriceListSpec, RedactionSchemaSpec, TracePolicySpec};
+
+/// The schema of `T` in the structural form that a CRD needs.
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let structural = RecursiveTransform(|schema: &mut Schema| {
+        for keyword in ["title", "nullable", "default"] {
+            schema.remove(keyword);
+        }
+        if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+            choices.retain(|choice| !choice.is_null());
+        }
+        if let Some(Value::String(description)) = schema.get_mut("description") {
+            *description = description.replace('\n', " ");
+        }
+    });
+    settings.with_transform(structural).into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// That of a TracePolicy's spec, with a floor's fields added.
+pub fn cluster_policy_schema() -> Value {
+    let (mut schema, mut shared) = (schema_of::<Floor>(), schema_of::<TracePolicySpec>());
+    if let (Some(own), Some(shared)) = (schema["properties"].as_object_mut(), shared["properties"].as_object_mut()) {
+        own.append(shared);
+    }
+    schema
+}
+
+fn manifest_schema(spec: &Value, required: &[&str]) -> Value {
+    json!({
+        "type": "object",
+        "required": ([&["apiVersion", "kind", "metadata"], required].concat()),
+        "properties": {
+            "apiVersion": {"type": "string", "enum": [API_VERSION]},
+            "kind": {"type": "string", "enum": [KIND, CLUSTER_KIND, PRICE_LIST_KIND, SCHEMA_KIND]},
+            "metadata": {"type": "object", "required": ["name"]},
+            "spec": spec,
+            "status": {},
+        },
+    })
+}
+
+pub(super) static POLICY_SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| manifest_schema(&schema_of::<TracePolicySpec>(), &[]));
+pub(super) static CLUSTER_POLICY_SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| manifest_schema(&cluster_policy_schema(), &[]));
+pub(super) static PRICE_LIST_SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| manifest_schema(&schema_of::<PriceListSpec>(), &["spec"]));
+pub(super) static REDACTION_SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| manifest_schema(&schema_of::<RedactionSchemaSpec>(), &["spec"]));
