@@ -21,7 +21,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tracekeep_genai::{Decompressor, MAX_JSON_VALUES, Unreadable, json_values};
+use tracekeep_genai::{Decompressor, Unreadable, json_values};
 use tracekeep_protocol::protobuf;
 
 pub(crate) use self::decode::ReceivedSpan;
@@ -31,8 +31,11 @@ use crate::relay::Relay;
 
 /// Compressed or not. An SDK's usual batch of 512 spans fits with 64 KB of text in each.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
-/// Spans, attributes and strings. That batch has 260,000 with all the attributes that an SDK allows.
-const MAX_ITEMS: usize = 400_000;
+/// Spans, with their attributes and events, which lie this deep and take the most memory. An SDK allows 256 for a span.
+const MAX_ITEMS: usize = 300_000;
+const ITEM_DEPTH: usize = 4;
+/// Of any depth. Dense JSON in that batch, or a thousand embeddings, come near it.
+const MAX_VALUES: usize = 1_600_000;
 const GRPC_PREFIX_BYTES: usize = 5;
 const LOGS_HTTP_PATH: &str = "/v1/logs";
 const LOGS_GRPC_PATH: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
@@ -137,7 +140,10 @@ fn decode<T: Message + Default + DeserializeOwned>(body: &[u8], encoding: &str, 
         _ => Refusal::Malformed,
     })?;
     // In either encoding, most text is JSON that will be opened.
-    if json_values(&plain) > MAX_JSON_VALUES || !(is_json || protobuf::has_at_most(MAX_ITEMS, &plain)) {
+    let fits = |(limit, depth)| is_json || protobuf::has_at_most(limit, depth, &plain);
+    if json_values(&plain) > MAX_VALUES
+        || ![(MAX_ITEMS, ITEM_DEPTH), (MAX_VALUES, protobuf::MAX_DEPTH)].into_iter().all(fits)
+    {
         return Err(Refusal::TooLarge);
     }
     if is_json { serde_json::from_slice(&plain).ok() } else { T::decode(&*plain).ok() }.ok_or(Refusal::Malformed)

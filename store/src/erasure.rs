@@ -6,6 +6,7 @@
 mod messages;
 mod purge;
 mod tombstones;
+mod unlinked;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -36,6 +37,14 @@ pub(crate) struct Erasure {
     salt: Option<String>,
     /// `None` until it has been verified.
     receipt: Option<Receipt>,
+}
+
+/// Parts of erased turns that have come late, and that no tombstone leads to.
+#[derive(Default)]
+pub(crate) struct Rest {
+    pub(crate) traces: BTreeSet<String>,
+    /// The erased users that they name.
+    pub(crate) users: BTreeSet<String>,
 }
 
 impl Record for Erasure {
@@ -83,11 +92,14 @@ impl Backend {
         Ok(receipt)
     }
 
-    /// For parts of erased turns that have come late, and that name nobody by whom an erasure could find them.
-    pub(crate) async fn erase_rest_of(&self, traces: BTreeSet<String>, (cluster, namespace): &Place) -> Result<()> {
-        let (scope, [users, conversations]) = (Scope::of(cluster, namespace), Default::default());
-        let target = Target { scope, until: now_micros(), users, conversations, unfinished: traces };
-        self.save_erasure(&Erasure { id: random_id(), target, salt: Some(random_id()), receipt: None }).await
+    pub(crate) async fn erase_rest(&self, Rest { traces, users }: Rest, (cluster, namespace): &Place) -> Result<()> {
+        let users =
+            users.into_iter().filter(|user| !user.is_empty()).map(|user| (cluster.clone(), namespace.clone(), user));
+        // Nothing is that old, so the users' names lead to no other turn.
+        let (scope, until) = (Scope::of(cluster, namespace), 0);
+        let target =
+            Target { scope, until, users: users.collect(), conversations: BTreeSet::new(), unfinished: traces };
+        self.save_erasure(&Erasure { id: random_id(), target, salt: None, receipt: None }).await
     }
 
     pub(crate) async fn receipts(&self, caller: &Caller) -> Result<Vec<Receipt>> {
@@ -152,7 +164,7 @@ impl Backend {
         let mut has_deleted = false;
         for id in ids {
             let Some(mut erasure) = records::get::<Erasure>(&self.state, id).await? else { continue };
-            let Erased { turns, messages, objects, .. } = self.purge(&mut erasure).await?.erased;
+            let Erased { turns, messages, objects, .. } = self.purge_until_gone(&mut erasure).await?.erased;
             if turns > 0 {
                 let detail = json!({"id": id, "turns": turns, "messages": messages, "objects": objects});
                 self.log(audit::THE_STORE, "erasure_reapplied", &detail).await?;

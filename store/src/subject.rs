@@ -8,7 +8,7 @@ use tracekeep_policy::{EffectivePolicy, Policy};
 use tracekeep_protocol::access::Scope;
 use tracekeep_protocol::govern::Subject;
 
-use crate::backend::{Backend, Place};
+use crate::backend::Backend;
 use crate::error::{Error, Result, require};
 
 const MAX_ID_BYTES: usize = 4096;
@@ -128,13 +128,14 @@ impl Backend {
             rows.partition(|row| target.scope.contains(&row.cluster, &row.namespace));
 
         // A sub-agent elsewhere may know the user by another id, so only a namespace that names the user can name another.
-        let unlinked = self.places_unlinked_in(&target.unfinished).await?;
-        let own_places = named.iter().map(|row| (&row.cluster, &row.namespace));
-        let own_places: HashSet<_> = own_places.chain(unlinked.iter().map(|place| (&place.0, &place.1))).collect();
+        let own_places: HashSet<_> = named.iter().map(|row| (&row.cluster, &row.namespace)).collect();
+        let unlinked = self.unlinked_among(&target.unfinished).await?;
         let is_anothers = |row: &Owned| {
-            !row.user_key.is_empty()
-                && own_places.contains(&(&row.cluster, &row.namespace))
-                && !target.users.contains(&row.key(&row.user_key))
+            let can_tell = own_places.contains(&(&row.cluster, &row.namespace))
+                || unlinked
+                    .get(&row.trace_id)
+                    .is_some_and(|turn| turn.excludes((&row.cluster, &row.namespace), &row.span_id));
+            !row.user_key.is_empty() && can_tell && !target.users.contains(&row.key(&row.user_key))
         };
         let own_traces: HashSet<_> = named.iter().map(|row| &row.trace_id).chain(&target.unfinished).collect();
         let names_another =
@@ -144,11 +145,6 @@ impl Backend {
         let outside = outside.into_iter().filter(|row| !others_traces.contains(&row.trace_id) && !is_anothers(row));
         let reaching_out = outside.map(|row| row.trace_id).collect();
         Ok(Found { rows, reaching_out, others_turns: others_traces.len() })
-    }
-
-    async fn places_unlinked_in(&self, traces: &BTreeSet<String>) -> Result<Vec<Place>> {
-        const PLACES: &str = "SELECT DISTINCT cluster, namespace FROM span_rows WHERE is_erased AND trace_id IN ?";
-        Ok(self.database.fetch(|db| db.query(PLACES).bind(Vec::from_iter(traces))).await?)
     }
 
     async fn owned_by(&self, column: &str, keys: &BTreeSet<Key>, until: i64) -> Result<Vec<Owned>> {

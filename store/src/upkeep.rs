@@ -19,7 +19,7 @@ pub(crate) fn start(backend: &Arc<Backend>, sweep_interval: Duration, tasks: &mu
     tasks.spawn("expiry", async move {
         repeat("remove expired data", round, || sweeping.sweep_if_due(sweep_interval)).await
     });
-    tasks.spawn("merging", async move { repeat("merge past days", ROUND, || merging.merge_past_days()).await });
+    tasks.spawn("merging", async move { repeat("merge past days", round, || merging.merge_past_days(round)).await });
 }
 
 async fn repeat<F: Future<Output = Result<()>>>(
@@ -38,14 +38,14 @@ async fn repeat<F: Future<Output = Result<()>>>(
 
 impl Backend {
     /// A day that is one part has no duplicates to look for, which makes its queries several times as fast.
-    async fn merge_past_days(&self) -> Result<()> {
+    async fn merge_past_days(&self, quiet: Duration) -> Result<()> {
         const QUIET: &str =
             "SELECT partition_id FROM system.parts WHERE database = ? AND table = 'span_rows' AND active
-            GROUP BY partition_id HAVING (count() > 1 OR min(level) = 0) AND sum(rows) > 50000
+            GROUP BY partition_id HAVING (count() > 1 OR min(level) = 0) AND sum(rows) > 10000
                AND max(max_time) < toStartOfDay(now('UTC')) AND max(modification_time) < now() - ?";
         const MERGE: &str =
             "OPTIMIZE TABLE span_rows PARTITION ID ? FINAL SETTINGS optimize_skip_merged_partitions = 1";
-        for day in self.database.fetch::<String>(|db| db.query(QUIET).bind(NAME).bind(ROUND.as_secs())).await? {
+        for day in self.database.fetch::<String>(|db| db.query(QUIET).bind(NAME).bind(quiet.as_secs())).await? {
             self.database.execute(|db| db.query(MERGE).bind(&day)).await?;
         }
         Ok(())

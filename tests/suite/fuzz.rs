@@ -71,7 +71,7 @@ fn fuzzed_batches() {
     let mut sample = batch(1, "\"hello\"");
     sample.facts.push(fact(1, 2, 3, &json!({"a": "b", "c": [0.5], "d": ["e"], "f": -1, "g": true})).encode());
     tracekeep_fuzz::bytes(&[prost::Message::encode_to_vec(&sample)], |encoded| {
-        assert!(protobuf::has_at_most(encoded.len() / 2, encoded));
+        assert!(protobuf::has_at_most(encoded.len() / 2, protobuf::MAX_DEPTH, encoded));
         let Ok(batch) = Batch::decompress(&zstd::bulk::compress(encoded, 1).unwrap()) else { return };
         let passed_on = Outgoing::decode(encoded.to_vec().into()).unwrap().compress().unwrap();
         assert_eq!(Batch::decompress(&passed_on).unwrap().needs(), batch.needs());

@@ -40,4 +40,4 @@ pub use request::{Asked, Request, SentRequest, Unparsed};
 pub use span::{Attributes, MAX_FACT_BYTES, Span, SpanId, SpanKind, TraceId, Value};
 pub use stream_usage::{UsageChunkFilter, ask_for_usage, may_omit_usage};
 pub use usage::Usage;
-pub use wire::{BodyCopy, Decompressor, MAX_JSON_VALUES, ReplyReader, Unreadable, json_values};
+pub use wire::{BodyCopy, Decompressor, ReplyReader, Unreadable, json_values};

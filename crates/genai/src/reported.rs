@@ -6,7 +6,7 @@ mod messages;
 mod names;
 
 use serde_json::{Map, Value as Json, json};
-use tracekeep_redact::{Redactor, is_credential_parameter};
+use tracekeep_redact::{Detector, Redactor, is_credential_parameter};
 
 use crate::{Attributes, Document, Operation, Outcome, Slot, Usage, Value, attr};
 
@@ -94,11 +94,10 @@ impl Reported {
         self.content.retain_mut(|(slot, document)| {
             let (Slot::Attributes, Document::Json(Json::Object(fields))) = (slot, document) else { return true };
             fields.retain(|key, value| {
-                let is_harmless = || redactor.redact(json!({key: value})).counts().iter().next().is_none();
                 let fact = match value.as_str() {
                     _ if room == 0 => None,
                     Some(text) => (is_listed(key) && !is_credential_parameter(key)).then(|| text.to_owned().into()),
-                    None => small_scalar(value).filter(|_| is_harmless()),
+                    None => small_scalar(value).filter(|_| is_harmless(key, value, redactor)),
                 };
                 room -= usize::from(fact.is_some());
                 fact.map(|fact| self.attributes.add(key.clone(), fact)).is_none()
@@ -147,6 +146,16 @@ fn expand(value: &mut Json) {
     if let Some(opened) = opened {
         *value = opened;
     }
+}
+
+fn is_harmless(key: &str, number: &Json, redactor: &Redactor) -> bool {
+    // Any key that ends in `token` is taken for a credential's.
+    let is_measure = !number.is_i64() || key.to_lowercase().replace('_', "").ends_with("firsttoken");
+    redactor
+        .redact(json!({key: number}))
+        .counts()
+        .iter()
+        .all(|(name, _)| is_measure && name == Detector::Credential.name())
 }
 
 fn small_scalar(value: &Json) -> Option<Value> {

@@ -292,7 +292,7 @@ impl Batch {
 
     pub fn decompress(compressed: &[u8]) -> Result<Self, DecodeError> {
         let plain = zstd::bulk::decompress(compressed, plain_size(compressed)?)?;
-        if !protobuf::has_at_most(MAX_BATCH_ITEMS, &plain) {
+        if !protobuf::has_at_most(MAX_BATCH_ITEMS, protobuf::MAX_DEPTH, &plain) {
             return Err(DecodeError::TooMany);
         }
         let batch = Self::decode(Bytes::from(plain))?;

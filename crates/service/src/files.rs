@@ -1,6 +1,6 @@
 //! Files that are whole or absent, never half written, and errors that name them.
 
-use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -49,8 +49,12 @@ pub fn read_up_to(limit: u64, path: &Path) -> Result<String, FileError> {
     read().map_err(FileError::on("read", path))
 }
 
+/// For a file of our own making, which has no limit.
 pub fn read_if_present(path: &Path) -> Result<Option<String>, FileError> {
-    read(path).map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    fs::read_to_string(path)
+        .map_err(FileError::on("read", path))
+        .map(Some)
+        .or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
 }
 
 pub fn write(path: &Path, contents: impl AsRef<[u8]>, readers: Readers) -> Result<(), FileError> {

@@ -16,6 +16,8 @@ use super::gather::Gathered;
 
 /// A longer request goes on unedited, and a budget takes it for one that cannot be read.
 const MAX_READ_AHEAD: usize = 32 << 20;
+/// Beyond this, only while the queue has room for the request's copy.
+const FREE_READ_AHEAD: usize = 1 << 20;
 
 type BodyError = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
@@ -34,11 +36,11 @@ impl RequestBody {
         body
     }
 
-    /// Reads the whole body before any of it is sent on, for as long as there is room for its copy.
+    /// Reads the whole body before any of it is sent on.
     pub(super) async fn read_ahead(&mut self) -> Result<(), BodyError> {
         let (mut frames, mut bytes) = (VecDeque::new(), 0);
         while bytes <= MAX_READ_AHEAD
-            && self.exchange.as_ref().is_some_and(Exchange::is_copying)
+            && (bytes <= FREE_READ_AHEAD || self.exchange.as_ref().is_some_and(Exchange::is_copying))
             && let Some(frame) = self.frame().await.transpose()?
         {
             bytes += frame.data_ref().map_or(0, Bytes::len);

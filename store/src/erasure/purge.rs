@@ -29,6 +29,7 @@ pub(super) struct Purged {
     pub(super) erased: Erased,
     others_turns: usize,
     objects: Vec<String>,
+    traces: Vec<String>,
 }
 
 impl Backend {
@@ -36,20 +37,7 @@ impl Backend {
     pub(super) async fn purge_and_verify(&self, erasure: &mut Erasure) -> Result<(Erased, Vec<String>)> {
         self.save_erasure(erasure).await?;
         tokio::time::sleep(SETTLING_TIME).await;
-        let mut whole = self.purge(erasure).await?;
-        for round in 1.. {
-            let Purged { erased, objects, .. } = self.purge(erasure).await?;
-            if erased.turns == 0 {
-                break;
-            }
-            require(round < ROUNDS, || {
-                Error::Unavailable("rows keep coming back, so the erasure is not verified; run it again".into())
-            })?;
-            whole.objects.extend(objects);
-            (whole.erased.turns, whole.erased.messages) =
-                (whole.erased.turns + erased.turns, whole.erased.messages + erased.messages);
-        }
-        whole.erased.objects = whole.objects.len() as u64;
+        let whole = self.purge_until_gone(erasure).await?;
         let remaining = self.objects.get_all(whole.objects).await?.len();
         require(remaining == 0, || {
             Error::Unavailable(format!("the object store still has {remaining} of the deleted objects"))
@@ -58,10 +46,32 @@ impl Backend {
         Ok((whole.erased, self.out_of_reach(erasure, whole.others_turns).await?))
     }
 
+    /// A part of a turn may arrive while the rest is being erased.
+    pub(super) async fn purge_until_gone(&self, erasure: &mut Erasure) -> Result<Purged> {
+        let mut whole = self.purge(erasure, &[]).await?;
+        for round in 1.. {
+            let Purged { erased, objects, traces, .. } = self.purge(erasure, &whole.traces).await?;
+            if erased.turns == 0 {
+                break;
+            }
+            require(round < ROUNDS, || {
+                Error::Unavailable("rows keep coming back, so the erasure is not verified; run it again".into())
+            })?;
+            whole.objects.extend(objects);
+            whole.traces.extend(traces);
+            (whole.erased.turns, whole.erased.messages) =
+                (whole.erased.turns + erased.turns, whole.erased.messages + erased.messages);
+        }
+        whole.erased.objects = whole.objects.len() as u64;
+        Ok(whole)
+    }
+
     /// Text first and facts last, so that after a crash the facts still lead to whatever is left.
-    pub(super) async fn purge(&self, erasure: &mut Erasure) -> Result<Purged> {
+    /// `just_purged` is never stored, since it would tie the person to those turns again.
+    async fn purge(&self, erasure: &mut Erasure, just_purged: &[String]) -> Result<Purged> {
         self.refresh_holds().await?;
         let known = (erasure.target.conversations.len(), erasure.target.unfinished.clone());
+        erasure.target.unfinished.extend(just_purged.iter().cloned());
         let Found { rows, reaching_out, others_turns } = self.find(&mut erasure.target).await?;
         let held: HashSet<_> = self
             .database
@@ -88,7 +98,7 @@ impl Backend {
             return Ok(Purged {
                 erased: Erased { held_turns, ..Erased::default() },
                 others_turns,
-                objects: Vec::new(),
+                ..Purged::default()
             });
         }
         let spans: Vec<_> = rows
@@ -116,7 +126,7 @@ impl Backend {
             objects: objects.len() as u64,
             held_turns,
         };
-        Ok(Purged { erased, others_turns, objects })
+        Ok(Purged { erased, others_turns, objects, traces })
     }
 
     /// Sessions still count, under ids that lead nowhere.

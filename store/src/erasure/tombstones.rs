@@ -16,7 +16,7 @@ pub(crate) struct Tombstones {
     /// By a user's pseudonym, and by a conversation's id.
     users: HashMap<String, Vec<Stone>>,
     conversations: HashMap<String, Vec<Stone>>,
-    /// The scope and the time of each that someone asked for.
+    /// The scope and the time of each.
     reaches: Vec<(Scope, i64)>,
 }
 
@@ -38,7 +38,7 @@ impl Tombstones {
         let mut fresh = Self { generation, ..Self::default() };
         for Erasure { id: erasure, target, .. } in records::all(state).await? {
             let (until, is_user) = (target.until, target.is_user());
-            fresh.reaches.extend((is_user || !target.conversations.is_empty()).then_some((target.scope, until)));
+            fresh.reaches.push((target.scope, until));
             let kinds =
                 [(&mut fresh.users, target.users, false), (&mut fresh.conversations, target.conversations, is_user)];
             for (stones, keys, spares_named_users) in kinds {

@@ -1,6 +1,6 @@
-//! Holds batches against the erasures that were made while they lay in a spool.
+//! Holds batches against the erasures that were made while they lay in a spool, or while their turn went on.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracekeep_genai::attr;
 use tracekeep_protocol::fact::Fact;
@@ -8,92 +8,91 @@ use tracekeep_protocol::ingest::{Batch, Owner};
 
 use super::Job;
 use crate::backend::{Backend, Place};
-use crate::erasure::Tombstones;
+use crate::erasure::{Rest, Tombstones};
 use crate::error::Result;
 use crate::holds::StoredHold;
 use crate::state::records;
+
+/// How long after its erasure a turn can go on. An agent that never changes its trace id is then heard again.
+const LONGEST_TURN_MICROSECONDS: i64 = 2 * 3600 * 1_000_000;
 
 /// What has to be erased once the batches are written.
 #[derive(Default)]
 pub(super) struct Late {
     is_any: bool,
-    /// Parts of erased turns that no tombstone leads to: a sub-agent need not name the user, or may know them by another id.
-    nameless_parts: BTreeMap<Place, BTreeSet<String>>,
+    rests: BTreeMap<Place, Rest>,
+}
+
+struct Step {
+    trace_id: String,
+    span_id: String,
+    owner: Owner,
 }
 
 impl Late {
     /// Takes out the text that an erasure covers, unless a hold may want it. Facts stay, to be unlinked like any others.
     pub(super) async fn sift(backend: &Backend, tombstones: &Tombstones, jobs: &mut [Job]) -> Result<Self> {
         let mut late = Self::default();
-        let Some(latest) = tombstones.latest() else { return Ok(late) };
-        let steps: Vec<_> = jobs.iter().map(|job| steps_until(latest, &job.batch)).collect();
-        let traces: BTreeSet<_> = steps.iter().flatten().map(|(trace_id, _)| trace_id).collect();
+        let Some(until) = tombstones.latest().map(|at| at + LONGEST_TURN_MICROSECONDS) else { return Ok(late) };
+        let steps: Vec<_> = jobs.iter().map(|job| steps_until(until, &job.batch)).collect();
+        let traces: BTreeSet<_> = steps.iter().flatten().map(|step| step.trace_id.clone()).collect();
         if traces.is_empty() {
             return Ok(late);
         }
-        let erased = erased_parts(backend, &Vec::from_iter(traces)).await?;
+        let unlinked = backend.unlinked_among(&traces).await?;
         let has_holds = !records::all::<StoredHold>(&backend.state).await?.is_empty();
         for (Job { sender, batch, .. }, steps) in jobs.iter_mut().zip(steps) {
-            let place = (sender.cluster.clone(), sender.namespace.clone());
-            let is_named = |Owner { user, conversation_id, started_at }: &Owner| {
-                tombstones.matching((&place.0, &place.1), user, conversation_id, *started_at).is_some()
-            };
-            // Where the turn's user was known, another id is another person.
-            let is_part = |trace_id: &String, owner: &Owner| {
-                erased.get(trace_id).is_some_and(|others| {
-                    (owner.user.is_empty() || !others.contains(&place))
-                        && others.iter().any(|other| tombstones.may_join([other, &place], owner.started_at))
-                })
-            };
-            for (trace_id, owner) in steps {
-                if is_named(&owner) {
+            let (here, place) =
+                ((&*sender.cluster, &*sender.namespace), (sender.cluster.clone(), sender.namespace.clone()));
+            let mut covered = BTreeSet::new();
+            for Step { trace_id, span_id, owner: Owner { user, conversation_id, started_at } } in steps {
+                let is_named = |at| tombstones.matching(here, &user, &conversation_id, at).is_some();
+                let earliest = started_at.saturating_sub(LONGEST_TURN_MICROSECONDS);
+                let is_rest = unlinked.get(&trace_id).is_some_and(|turn| {
+                    (user.is_empty() || is_named(earliest) || !turn.excludes(here, &span_id))
+                        && tombstones.may_join([&turn.root, &place], earliest)
+                });
+                if is_rest {
+                    let rest = late.rests.entry(place.clone()).or_default();
+                    rest.traces.insert(trace_id.clone());
+                    rest.users.extend(is_named(earliest).then(|| user.clone()));
+                }
+                if is_rest || is_named(started_at) {
                     late.is_any = true;
-                } else if is_part(&trace_id, &owner) {
-                    late.nameless_parts.entry(place.clone()).or_default().insert(trace_id);
+                    covered.insert((trace_id, span_id));
                 }
             }
-            let stays = |trace_id: &[u8], owner: &Owner| {
-                has_holds || !(is_named(owner) || is_part(&hex::encode(trace_id), owner))
-            };
-            batch.contents.retain(|it| stays(&it.trace_id, &it.owner));
-            batch.sealed.retain(|it| stays(&it.trace_id, &it.owner));
+            if !has_holds && !covered.is_empty() {
+                let stays = |trace: &[u8], span: &[u8]| !covered.contains(&(hex::encode(trace), hex::encode(span)));
+                batch.contents.retain(|it| stays(&it.trace_id, &it.span_id));
+                batch.sealed.retain(|it| stays(&it.trace_id, &it.span_id));
+            }
         }
         Ok(late)
     }
 
     pub(super) async fn erase(self, backend: &Backend) -> Result<()> {
-        for (place, traces) in &self.nameless_parts {
-            backend.erase_rest_of(traces.clone(), place).await?;
+        for (place, rest) in self.rests {
+            backend.erase_rest(rest, &place).await?;
         }
-        if self.is_any || !self.nameless_parts.is_empty() {
+        if self.is_any {
             backend.has_late_arrivals.notify_one();
         }
         Ok(())
     }
 }
 
-/// The trace and the owner of each fact and text whose step began by `until`.
-fn steps_until(until: i64, batch: &Batch) -> Vec<(String, Owner)> {
+/// Those of its facts and of its text that began by `until`.
+fn steps_until(until: i64, batch: &Batch) -> Vec<Step> {
+    let step =
+        |trace: &[u8], span: &[u8], owner| Step { trace_id: hex::encode(trace), span_id: hex::encode(span), owner };
     let facts = batch.facts.iter().filter_map(|encoded| Fact::decode(encoded).ok());
     let facts = facts.filter(|fact| fact.started_at <= until).map(|fact| {
         let [user, conversation_id] = [attr::USER, attr::CONVERSATION_ID].map(|key| fact.text(key).to_owned());
-        (hex::encode(fact.trace_id), Owner { user, conversation_id, started_at: fact.started_at })
+        step(&fact.trace_id, &fact.span_id, Owner { user, conversation_id, started_at: fact.started_at })
     });
-    let contents = batch.contents.iter().map(|it| (&it.trace_id, &it.owner));
-    let texts = contents.chain(batch.sealed.iter().map(|it| (&it.trace_id, &it.owner)));
-    let texts = texts.filter(|(_, owner)| owner.started_at <= until);
-    facts.chain(texts.map(|(trace_id, owner)| (hex::encode(trace_id), owner.clone()))).collect()
-}
-
-/// Where each of the traces has spans that have been unlinked.
-async fn erased_parts(backend: &Backend, traces: &[&String]) -> Result<HashMap<String, Vec<Place>>> {
-    const LOOKUP: &str =
-        "SELECT DISTINCT trace_id, cluster, namespace FROM span_rows WHERE is_erased AND trace_id IN ?";
-    let mut erased = HashMap::<_, Vec<_>>::new();
-    for (trace_id, cluster, namespace) in
-        backend.database.fetch::<(String, String, String)>(|db| db.query(LOOKUP).bind(traces)).await?
-    {
-        erased.entry(trace_id).or_default().push((cluster, namespace));
-    }
-    Ok(erased)
+    let contents = batch.contents.iter().map(|it| (&it.trace_id, &it.span_id, &it.owner));
+    let texts = contents.chain(batch.sealed.iter().map(|it| (&it.trace_id, &it.span_id, &it.owner)));
+    let texts = texts.filter(|(.., owner)| owner.started_at <= until);
+    facts.chain(texts.map(|(trace, span, owner)| step(trace, span, owner.clone()))).collect()
 }

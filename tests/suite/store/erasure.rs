@@ -6,7 +6,7 @@ use tracekeep_protocol::ingest::{Batch, Owner};
 use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output};
 
 use super::batches::{batch, fact, now, send};
-use super::{LARGE, ask_as, keep_for, sidecar, sidecar_in, texts_with, totals};
+use super::{LARGE, ask_as, keep_for, sidecar, sidecar_in, texts_with, totals, traceparent};
 use crate::agent::{CHAT, answer, question};
 
 on_both_setups!(
@@ -114,32 +114,40 @@ async fn a_sub_agents_part_is_still_found_once_its_root_is_unlinked() {
 }
 
 #[tokio::test]
-async fn a_sub_agents_part_that_comes_late_is_erased_too_and_anothers_part_is_not() {
-    let (upstream, store, began) = (Upstream::standin(), Store::start().await, now() - 1);
+async fn the_rest_of_an_erased_turn_is_erased_when_it_comes_and_anothers_part_is_not() {
+    let (upstream, store) = (Upstream::standin(), Store::start().await);
     let shop = sidecar(&upstream, &store, &keep_for("1h")).await;
-    let request = shop.client().post(CHAT).header("traceparent", format!("00-{:032x}-{:016x}-01", 7, 1));
+    let request = shop.client().post(CHAT).header("traceparent", traceparent(7));
     answer(request.header("x-user-id", KIM).json(&question("hello"))).await;
     shop.stop().await;
+    let kim = store.row("SELECT user_key FROM spans").await[0].take();
     store.json(&["erase", "--user", KIM]).await;
 
+    let (before, after) = (now() - 1, now() + 60);
     let parts = [
-        ("shop", "k1-lee", "\"lees-marker\""),
-        ("shop", "", "\"kims-marker\""),
-        ("research", "k1-alias", "\"kims-marker\""),
+        ("shop", "k1-lee", before, "\"lees-marker\""),
+        ("shop", "", before, "\"kims-marker\""),
+        ("shop", kim.as_str().unwrap(), after, "\"kims-marker\""),
+        ("research", "k1-alias", before, "\"kims-marker\""),
     ];
-    for ((namespace, user, said), span) in parts.into_iter().zip(2..) {
+    let linked = "SELECT groupArray(strings['tracekeep.business_id']) FROM spans WHERE NOT is_erased OR user_key != ''";
+    for ((namespace, user, began, said), span) in parts.into_iter().zip(2..) {
+        let access = store.credential(namespace).await.1;
         let facts = json!({"tracekeep.user": user, "tracekeep.business_id": format!("order-{span}"), "tracekeep.link": "given"});
-        let mut late = Batch { facts: vec![fact(7, span.into(), began, &facts).encode()], ..batch(span, said) };
-        late.contents[0].owner =
+        send(&access, &Batch { facts: vec![fact(7, span.into(), began, &facts).encode()], ..Batch::default() })
+            .await
+            .unwrap();
+        eventually("the facts to be unlinked", async || {
+            (store.row(linked).await == json!([["order-2"]])).then_some(())
+        })
+        .await;
+        let mut text = Batch { facts: Vec::new(), ..batch(span, said) };
+        text.contents[0].owner =
             Owner { user: user.into(), started_at: i64::from(began) * 1_000_000, ..Owner::default() };
-        send(&store.credential(namespace).await.1, &late).await.unwrap();
+        send(&access, &text).await.unwrap();
     }
-    let linked = "SELECT count(), groupArrayIf(strings['tracekeep.business_id'], NOT is_erased), uniqExactIf(user_key, user_key != '') FROM spans";
-    eventually("the late facts to be unlinked", async || {
-        (store.row(linked).await == json!([4, ["order-2"], 1])).then_some(())
-    })
-    .await;
     assert_eq!((store.home.places_with("kims-marker").await, texts_with(&store, "lees-marker").await), (Vec::new(), 1));
+    assert_eq!(store.row("SELECT count() FROM spans").await, json!([5]));
 }
 
 #[tokio::test]

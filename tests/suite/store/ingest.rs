@@ -5,10 +5,10 @@ use std::fs;
 use http::StatusCode;
 use rustix::process::Signal;
 use serde_json::json;
-use tracekeep_protocol::ingest::{Ack, message_id};
+use tracekeep_protocol::ingest::{Ack, Batch, message_id};
 use tracekeep_tests::{Setup, Store, Upstream, eventually, files_under, on_both_setups, output};
 
-use super::batches::{batch, send};
+use super::batches::{batch, fact, now, send};
 use super::sidecar;
 use crate::agent::{keep_all, payment, payments_policy, question, say, step, turn};
 
@@ -110,6 +110,23 @@ async fn a_sidecar_resends_the_messages_that_the_store_has_lost() {
     turn(&sidecar.client(), &mut question("hi")).await;
     sidecar.stop().await;
     assert_eq!(store.row("SELECT count() FROM messages").await, json!([4]));
+}
+
+#[tokio::test]
+async fn a_past_day_becomes_one_part_without_its_duplicates() {
+    let store = Store::start_on(Setup::External, &["--sweep-interval=1s"]).await;
+    let (access, yesterday) = (store.credential("shop").await.1, now() - 86_400);
+    let facts = (0..12_000).map(|trace| fact(trace, 1, yesterday, &json!({})).encode()).collect();
+    let twice = Batch { facts, ..Batch::default() };
+    for _ in 0..2 {
+        send(&access, &twice).await.unwrap();
+    }
+    let mut rows = 0;
+    for shard in &store.home.servers.as_ref().unwrap().shards {
+        let one_part = "SELECT sum(rows) FROM system.parts WHERE table = 'span_rows' AND active HAVING count() = 1";
+        rows += eventually("the merge", async || shard.execute(one_part).await.trim().parse::<u64>().ok()).await;
+    }
+    assert_eq!(rows, 12_000);
 }
 
 #[tokio::test]

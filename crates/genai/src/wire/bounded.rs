@@ -8,7 +8,7 @@ use crate::Unreadable;
 /// Longer than any id, name or code.
 const MAX_THINNED_STRING: usize = 256;
 /// Parsed, each takes a hundred bytes or more. This many are more tokens than any model reads.
-pub const MAX_JSON_VALUES: usize = 500_000;
+const MAX_JSON_VALUES: usize = 500_000;
 const LEFT_OUT: &[u8] = b"[too large]";
 const VALUE_MARKS: [u8; 3] = *b",[{";
 

@@ -96,8 +96,14 @@ fn tools_outer_spans_and_finish_reasons() {
 
 #[test]
 fn a_number_under_a_secret_key_is_no_fact() {
-    let span = reported(&json!({"db.password": 123_456, "db.rows": 7}), Vec::new());
-    assert_eq!(Vec::from_iter(span.attributes.iter().map(|(key, _)| key)), ["db.rows"]);
+    let span = reported(
+        &json!({"db.password": 123_456, "db.rows": 7, "time_to_first_token": 312, "cost_per_token": 0.5}),
+        Vec::new(),
+    );
+    assert_eq!(
+        Vec::from_iter(span.attributes.iter().map(|(key, _)| key)),
+        ["db.rows", "time_to_first_token", "cost_per_token"]
+    );
     assert_eq!(content(&span, Slot::Attributes), json!([{"db.password": 123_456}]));
 }
 
