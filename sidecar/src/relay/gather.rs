@@ -13,8 +13,6 @@ use http_body::{Body, Frame, SizeHint};
 const ENOUGH_BYTES: usize = 16 << 10;
 /// hyper's HTTP/1 server asks a second time before it lets other tasks run.
 const POLLS_IN_A_TURN: u8 = 2;
-/// While pieces keep coming one by one, only one in so many waits its turn.
-const PROBE_INTERVAL: u8 = 16;
 
 type Next<B> = Option<Result<Frame<Bytes>, <B as Body>::Error>>;
 
@@ -24,17 +22,11 @@ pub(super) struct Gathered<B: Body> {
     /// What came after `bytes`, and was no more of them.
     next: Option<Next<B>>,
     idle_polls: u8,
-    /// How many writes in a row have had only one piece.
-    lone_pieces: u8,
 }
 
 impl<B: Body> Gathered<B> {
     pub(super) fn new(body: B) -> Self {
-        Self { body, bytes: Vec::new(), next: None, idle_polls: 0, lone_pieces: 0 }
-    }
-
-    fn may_gain(&self) -> bool {
-        self.lone_pieces < 2 || self.lone_pieces.is_multiple_of(PROBE_INTERVAL)
+        Self { body, bytes: Vec::new(), next: None, idle_polls: 0 }
     }
 
     /// Asks for another turn, unless it has just had one.
@@ -59,11 +51,10 @@ impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Gathered<B> {
         while this.next.is_none() && this.bytes.len() < ENOUGH_BYTES {
             match Pin::new(&mut this.body).poll_frame(cx) {
                 Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                    this.lone_pieces = if this.bytes.is_empty() { this.lone_pieces.wrapping_add(1) } else { 0 };
                     this.bytes.extend_from_slice(&frame.into_data().unwrap_or_default())
                 }
                 Poll::Ready(other) => this.next = Some(other),
-                Poll::Pending if this.bytes.is_empty() || (this.may_gain() && this.yields(cx)) => return Poll::Pending,
+                Poll::Pending if this.bytes.is_empty() || this.yields(cx) => return Poll::Pending,
                 Poll::Pending => break,
             }
             this.idle_polls = 0;
@@ -115,7 +106,7 @@ mod tests {
     #[test]
     fn a_piece_waits_one_turn_for_the_next_and_goes_out_before_an_error() {
         assert_eq!(polled("a..b.c"), "...[abc]");
-        assert_eq!(polled("a....b...c"), "..[a].[b]..[c]");
+        assert_eq!(polled("a....b...c"), "..[a]...[b][c]");
         assert_eq!(polled("ab!"), "[ab]..!");
     }
 }
