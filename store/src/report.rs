@@ -19,7 +19,7 @@ use crate::backend::{Backend, now};
 use crate::database::access::Reader;
 use crate::error::{Error, Result, require};
 use crate::ledger::Ledger;
-use crate::query::rows;
+use crate::query::rows_up_to;
 use crate::tokens::Caller;
 
 /// A section with more is refused rather than shown in part.
@@ -64,13 +64,12 @@ impl<'a> Auditor<'a> {
             self.since, self.until
         );
         let reader = self.backend.database.reading(Reader::Facts, &self.scope);
-        let found = rows::<Row>(reader.query_raw(&format!("WITH {bounds} {sql} LIMIT {}", MAX_ROWS + 1))).await?;
-        require(found.len() <= MAX_ROWS, || {
+        let query = reader.query_raw(&format!("WITH {bounds} {sql} LIMIT {}", MAX_ROWS + 1));
+        rows_up_to(MAX_ROWS, query).await?.ok_or_else(|| {
             Error::TooLarge(format!(
                 "a part of the report has more than {MAX_ROWS} rows; choose fewer days or namespaces"
             ))
-        })?;
-        Ok(found)
+        })
     }
 
     /// A floor's route is idle only if no namespace of its cluster has used it.

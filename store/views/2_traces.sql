@@ -13,7 +13,7 @@ CREATE OR REPLACE VIEW span_messages {scoped} AS SELECT cluster, namespace, trac
 -- The spans whose text has one of two spellings in it, and not merely in the JSON around it or in an escape.
 -- After a space it can be in neither, which spares most matches the dear test.
 CREATE OR REPLACE VIEW spans_with_messages {scoped} AS
-SELECT trace_id, span_id, start_time FROM all_kept_spans ARRAY JOIN flatten(mapValues(content)) AS message
+SELECT cityHash64(trace_id) AS trace_hash, span_id, start_time FROM all_kept_spans ARRAY JOIN flatten(mapValues(content)) AS message
 WHERE (cluster, namespace, message) GLOBAL IN (
     SELECT cluster, namespace, id FROM all_messages
     WHERE (positionCaseInsensitiveUTF8(body, {plain:String}) > 0 OR ({nested:String} != {plain:String} AND positionCaseInsensitiveUTF8(body, {nested:String}) > 0))

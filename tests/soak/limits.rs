@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use axum::Router;
 use axum::body::Body;
@@ -15,7 +16,11 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::process::Command;
+use tracekeep_protocol::budget::{LeaseId, Sync};
+use tracekeep_protocol::credential::{Identity, Issuer};
+use tracekeep_protocol::fact::Fact;
 use tracekeep_protocol::ingest::{self, Batch, MAX_BATCH_BYTES};
+use tracekeep_protocol::query::{Question, TraceSearch};
 use tracekeep_service::bind;
 use tracekeep_tests::{PATIENCE, Process, Sidecar, Store, binary, output, read_head};
 
@@ -91,7 +96,7 @@ async fn the_sidecar_relays_what_is_too_much_to_read_and_says_so() {
 }
 
 #[tokio::test]
-async fn the_sidecar_refuses_exports_and_tunnels_that_are_too_large_or_too_deep() {
+async fn the_sidecar_refuses_exports_heads_and_tunnels_that_are_too_large_or_too_deep() {
     let mut sidecar = start_sidecar().await;
     let (url, client) = (
         format!("http://{}/v1/traces", sidecar.process.logged("otlp").await),
@@ -107,6 +112,12 @@ async fn the_sidecar_refuses_exports_and_tunnels_that_are_too_large_or_too_deep(
         let request = client.post(&url).header(CONTENT_TYPE, kind).header(CONTENT_ENCODING, encoding).body(body);
         assert_eq!(request.send().await.unwrap().status(), status);
     }
+    let mut client = TcpStream::connect(sidecar.address).await.unwrap();
+    client
+        .write_all(format!("GET http://a.test/ HTTP/1.1\r\n{}\r\n", "a: b\r\n".repeat(1025)).as_bytes())
+        .await
+        .unwrap();
+    assert!(read_head(&mut client).await.contains(" 431 "));
     let ((mut tunnel, mut answer), mut depth) = (sidecar.connect("api.openai.com:443").await, 0);
     while answer.contains(" 200 ") && depth < 100 {
         tunnel.write_all(b"CONNECT api.openai.com:443 HTTP/1.1\r\nhost: api.openai.com\r\n\r\n").await.unwrap();
@@ -146,6 +157,13 @@ async fn the_store_refuses_what_is_too_large_and_a_stalled_sender_holds_up_no_ot
     let stalled = tokio::spawn(store.request(Method::POST, ingest::PATH, &bank).body(without_end("half")).send());
     let packed = |plain: &[u8]| zstd::bulk::compress(plain, 1).unwrap();
     let many_values = format!(r#"{{"dimension":"tool","rows":[{}{{}}]}}"#, "{},".repeat(8 << 20));
+    let (spaces, json) = (|limit: usize| vec![b' '; limit + 1], |value: Value| value.to_string().into_bytes());
+    let condition = json!({"field": "model", "op": "=", "value": "m"});
+    let many_leases = json!(Sync { forget: vec![LeaseId { line: 0, starts: 0 }; 1001], ..Sync::default() });
+    let issuer = Issuer::for_cluster(&store.token("eu --role=cluster --cluster=eu").await);
+    let operator = issuer.issue(Identity::operator("eu"), SystemTime::now() + 10 * PATIENCE);
+    let span = |id: u64| Fact { span_id: id.to_be_bytes(), expires_at: u32::MAX, ..Fact::default() }.encode();
+    let long_trace = Batch { facts: (0..=100_000).map(span).collect(), ..Batch::default() };
     for (path, token, body, status, cause) in [
         (ingest::PATH, &shop, packed(&vec![0; MAX_BATCH_BYTES + 1]), 413, "larger than 96 MiB"),
         (ingest::PATH, &shop, packed(&b"\x2a\0".repeat(16 << 20)), 413, "items"),
@@ -155,15 +173,31 @@ async fn the_store_refuses_what_is_too_large_and_a_stalled_sender_holds_up_no_ot
         (ingest::PATH, &shop, Batch::default().compress().unwrap(), 200, "missing"),
         ("/v1/dimensions", &root, many_values.into(), 413, "values"),
         ("/v1/sql", &root, b"[".repeat(100_000), 422, "JSON"),
+        ("/v1/sql", &root, spaces(2 << 20), 413, "limit"),
+        (
+            "/v1/sql",
+            &root,
+            json(json!({"sql": "SELECT groupArray(repeat('x', 999)) FROM numbers(9e6)", "format": "json_lines"})),
+            400,
+            "memory",
+        ),
+        ("/v1/feedback", &root, spaces(64 << 10), 413, "limit"),
+        ("/v1/leases", &shop, spaces(4 << 20), 413, "limit"),
+        ("/v1/leases", &shop, json(many_leases), 400, "at most 1000"),
+        ("/v1/fleet", &operator, spaces(64 << 20), 413, "limit"),
+        (TraceSearch::PATH, &root, json(json!({"limit": 10_001})), 400, "10000"),
+        (TraceSearch::PATH, &root, json(json!({"filter": {"where": vec![condition; 33]}})), 400, "32 conditions"),
+        (ingest::PATH, &shop, long_trace.compress().unwrap(), 200, "missing"),
     ] {
         let request = store.request(Method::POST, path, token).header(CONTENT_TYPE, "application/json").body(body);
         let response = request.timeout(PATIENCE / 3).send().await.unwrap();
         let answer = (response.status().as_u16(), response.text().await.unwrap());
         assert!(answer.0 == status && answer.1.contains(cause), "{cause}: {answer:?}");
     }
+    assert!(output(&mut store.cli(&["trace", "00"])).await.unwrap_err().contains("more than 100000 spans"));
     assert_within_the_cap(&store.process);
     store.process.terminate().await;
-    assert!(stalled.await.unwrap().is_err());
+    assert!(!stalled.await.unwrap().is_ok_and(|answer| answer.status().is_success()));
 }
 
 #[tokio::test]

@@ -50,14 +50,16 @@ impl Warehouse<'_> {
         let matching = if selection.is_everything() {
             String::new()
         } else {
-            let (spans, conditions) = (selection.spans(), selection.of_traces());
-            format!("AND trace_id GLOBAL IN (SELECT s.trace_id FROM {spans} GROUP BY s.trace_id HAVING {conditions})")
+            let (spans, conditions) = (selection.traces_from(selection.since), selection.of_traces());
+            format!(
+                "JOIN (SELECT s.trace_id AS matched FROM {spans} GROUP BY s.trace_id HAVING {conditions}) AS m ON matched = a.trace_id"
+            )
         };
         let sql = format!(
             "SELECT name, judge_version, {} AS bucket, count() AS count, avg(latest) AS mean, min(latest) AS lowest, max(latest) AS highest
              FROM (
                  SELECT name, judge_version, min(start_time) AS began, assumeNotNull(argMax(score, given_at)) AS latest
-                 FROM annotations WHERE score IS NOT NULL AND {} {matching} GROUP BY trace_id, span_id, name, judge_version
+                 FROM (SELECT * FROM annotations WHERE score IS NOT NULL AND {}) AS a {matching} GROUP BY trace_id, span_id, name, judge_version
              ) GROUP BY name, judge_version, bucket ORDER BY name, judge_version, bucket LIMIT {}",
             bucket("began", bucket_seconds)?,
             selection.period_from(selection.since),

@@ -55,7 +55,7 @@ impl Warehouse<'_> {
                     countIf(s.is_llm_call OR s.is_tool_call) AS steps, sum(ifNull(s.input_tokens, 0) + ifNull(s.output_tokens, 0)) AS tokens,
                     sum(ifNull(s.cost_nanos, 0)) / 1e9 AS cost, (max({START} + s.duration_us) - min({START})) / 1000 AS latency_ms
              FROM {} GROUP BY s.trace_hash HAVING side > 0 AND max(s.generates) AND {}",
-            selection.spans(),
+            selection.traces_from(selection.since),
             selection.of_traces()
         );
         let mut measured = rows::<Measured>(selection.query(&statistics(&turns))).await?;

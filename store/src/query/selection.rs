@@ -46,7 +46,8 @@ pub(super) struct Selection<'a> {
     of_traces: Vec<String>,
     /// Those of `of_spans` that name an id, and so fit few traces.
     of_ids: Vec<String>,
-    text_joins: Vec<String>,
+    /// For each search of text, what follows `FROM` to give the spans that have it.
+    searches: Vec<String>,
 }
 
 pub(super) struct Column {
@@ -74,10 +75,10 @@ impl<'a> Warehouse<'a> {
             of_spans,
             of_traces,
             of_ids: Vec::new(),
-            text_joins: Vec::new(),
+            searches: Vec::new(),
         };
         filter.conditions.iter().try_for_each(|condition| selection.add(condition))?;
-        if !selection.text_joins.is_empty() {
+        if !selection.searches.is_empty() {
             self.caller.needs(Permission::ReadText)?;
             self.backend.log(&self.caller.name, "text_searched", &json!({"scope": self.scope()})).await?;
         }
@@ -103,23 +104,28 @@ impl Selection<'_> {
     }
 
     pub(super) fn spans_from(&self, since: i64) -> String {
-        self.joined(since, "")
+        self.joined(since, "", &["trace_hash", "span_id"])
     }
 
-    /// For grouping by trace: without the traces that an index can rule out.
+    /// For grouping by trace: without the traces that an index or a search of text can rule out.
     pub(super) fn traces_from(&self, since: i64) -> String {
         let having =
             |test| format!(" AND trace_id GLOBAL IN (SELECT trace_id FROM steps AS s WHERE {{period}} AND {test})");
-        self.joined(since, &self.of_ids.iter().map(having).collect::<String>())
+        self.joined(since, &self.of_ids.iter().map(having).collect::<String>(), &["trace_hash"])
     }
 
-    fn joined(&self, since: i64, narrowing: &str) -> String {
+    /// `found_by` is the columns by which a span goes with one that has the text.
+    fn joined(&self, since: i64, narrowing: &str, found_by: &[&str]) -> String {
         let joins = JOINS.iter().zip(self.joins).filter(|(_, is_used)| *is_used);
-        let joins: String = joins
-            .map(|((_, join), _)| *join)
-            .chain(self.text_joins.iter().map(String::as_str))
-            .map(|join| format!(" LEFT JOIN {join}"))
-            .collect();
+        // Not a subquery in the condition, which ClickHouse would pass to other shards without the view's arguments.
+        let found = self.searches.iter().enumerate().map(|(nth, spans)| {
+            let same = Vec::from_iter(found_by.iter().map(|it| format!("found{nth}.{it} = s.{it}"))).join(" AND ");
+            format!(
+                " JOIN (SELECT DISTINCT {} FROM {spans} WHERE {{period}}) AS found{nth} ON {same}",
+                found_by.join(", ")
+            )
+        });
+        let joins: String = found.chain(joins.map(|((_, join), _)| format!(" LEFT JOIN {join}"))).collect();
         format!("(SELECT * FROM steps WHERE {{period}}{narrowing}) AS s{joins}")
             .replace("{period}", &self.period_from(since))
     }
@@ -129,20 +135,20 @@ impl Selection<'_> {
         all_of(&self.of_spans)
     }
 
-    /// What follows `HAVING`, over the spans of one trace.
+    /// What follows `HAVING`, over one trace of [`Self::traces_from`].
     pub(super) fn of_traces(&self) -> String {
         all_of(&self.of_traces)
     }
 
     pub(super) fn is_everything(&self) -> bool {
-        self.of_spans.is_empty()
+        self.of_spans.is_empty() && self.searches.is_empty()
     }
 
     pub(super) fn query(&self, sql: &str) -> Query {
         let Warehouse { backend, caller } = self.warehouse;
         let reader = backend
             .database
-            .reading(if self.text_joins.is_empty() { Reader::Facts } else { Reader::Text }, &caller.scope);
+            .reading(if self.searches.is_empty() { Reader::Facts } else { Reader::Text }, &caller.scope);
         let parameters = self.parameters.iter().enumerate();
         parameters.fold(reader.query_raw(sql), |query, (at, value)| query.param(&format!("p{at}"), value))
     }
@@ -232,15 +238,7 @@ impl Selection<'_> {
     fn add_text(&mut self, op: Operator, words: &str) -> Result<()> {
         require(op == Operator::Contains && !words.is_empty(), || Error::invalid("search text as text~WORDS"))?;
         let [plain, nested] = spellings(words).map(|spelling| self.parameter(&spelling));
-        // Not a subquery in the condition, which ClickHouse would pass to other shards without the view's arguments.
-        let found = format!("found{}", self.text_joins.len());
-        self.text_joins.push(format!(
-            "(SELECT DISTINCT trace_id, span_id, 1 AS is_found FROM spans_with_messages(plain = {plain}, nested = {nested}) WHERE {{period}})
-             AS {found} ON {found}.trace_id = s.trace_id AND {found}.span_id = s.span_id"
-        ));
-        let test = format!("{found}.is_found = 1");
-        self.of_traces.push(format!("max({test})"));
-        self.of_spans.push(test);
+        self.searches.push(format!("spans_with_messages(plain = {plain}, nested = {nested})"));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use tracekeep_protocol::access::{Permission, Scope};
 use tracekeep_protocol::query::{TextState, Totals, Trace, TraceSize, TraceSpan, TraceSummary};
 
 use super::span::StoredSpan;
-use super::{Warehouse, rows};
+use super::{Warehouse, rows, rows_up_to};
 use crate::database::Database;
 use crate::database::access::Reader;
 use crate::error::{Error, Result, require};
@@ -104,13 +104,12 @@ impl Warehouse<'_> {
             StoredSpan::columns()
         );
         let (stored, kept) = tokio::try_join!(
-            rows::<StoredSpan>(self.query(Reader::Facts, &sql).bind(id).bind(MAX_SPANS + 1)),
+            rows_up_to::<StoredSpan>(MAX_SPANS, self.query(Reader::Facts, &sql).bind(id).bind(MAX_SPANS + 1)),
             rows::<Kept>(self.query(Reader::Text, KEPT).bind(id))
         )?;
+        let stored = stored
+            .ok_or_else(|| Error::TooLarge(format!("the trace has more than {MAX_SPANS} spans; read it with SQL")))?;
         require(!stored.is_empty(), || not_found(id))?;
-        require(stored.len() <= MAX_SPANS, || {
-            Error::TooLarge(format!("the trace has more than {MAX_SPANS} spans; read it with SQL"))
-        })?;
         let is_erased = stored.iter().any(|it| it.is_erased);
         let calls = stored.iter().filter(|it| it.is_call).count() as u64;
         let conversation_id =

@@ -208,6 +208,12 @@ async fn text_is_found_in_any_spelling_by_those_who_may_read_it(setup: Setup) {
     }
     assert_eq!(cli(&store, "spans 订单").await["spans"].as_array().unwrap().len(), 3);
     assert_eq!(cli(&store, "cost 订单").await["total"]["llm_calls"], 3);
+    let found = cli(&store, "traces äPFEL 订单").await;
+    assert_eq!(json!([found["totals"]["traces"], found["totals"]["calls"]]), json!([1, 1]));
+    cli(&store, &format!("feedback {} --name=fine --score=1", found["traces"][0]["trace_id"].as_str().unwrap())).await;
+    for (word, rows) in [("äPFEL", 1), ("long", 0)] {
+        assert_eq!(cli(&store, &format!("scores {word}")).await.as_array().unwrap().len(), rows, "{word}");
+    }
     let (analyst, outsider) =
         (store.token("ana --role=analyst").await, store.token("eve --role=engineer -n bank").await);
     assert!(cli_as(&store, &analyst, "spans 订单").await.unwrap_err().contains("may not read text"));
