@@ -21,8 +21,8 @@ use crate::options::Output;
 use crate::render::inert;
 use crate::{agent, export};
 
-/// Apart from 1, which is a failure to replay, and 2, a mistake in the command.
 const MAX_BUNDLE_BYTES: u64 = 512 << 20;
+/// Apart from 1, which is a failure to replay, and 2, a mistake in the command.
 const DIVERGED_EXIT_CODE: u8 = 3;
 const SHOWN_DIFFERENCES: usize = 8;
 

@@ -66,7 +66,7 @@ impl Shard {
             return Ok(());
         }
         self.attempt(|client| async move {
-            // Checking each value against the schema costs as much as writing it.
+            // Spares ingest a check of each value against the schema.
             let mut insert = client.clone().with_validation(false).insert::<T>(table).await?;
             for row in rows {
                 insert.write(row).await?;

@@ -1,4 +1,4 @@
-//! Input past each limit in docs/limits.md, under a cap on memory. The rig's patience is the cap on time.
+//! Input past limits of docs/limits.md, under a cap on memory. The rig's patience is the cap on time.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
