@@ -10,7 +10,6 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracekeep_protocol::control::StoreAccess;
-use tracekeep_protocol::feedback;
 use tracekeep_protocol::query::{Question, SQL_PATH, SqlFormat, SqlQuery, TRACES_PATH, Trace};
 use tracekeep_service::{files, tls};
 use tracekeep_store::DataDir;
@@ -138,10 +137,9 @@ impl Store {
             match fill(request).bearer_auth(self.token.as_ref().unwrap_or(&token)).send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(refusal) => bail!(Refusal { status: refusal.status(), text: refusal.text().await? }),
-                // The process that ran a local store has ended, and another takes over. Only feedback would count twice.
-                Err(error)
-                    if (error.is_connect() || path != feedback::PATH)
-                        && attempts < CONNECT_ATTEMPTS
+                // The process that ran a local store has ended, and another takes over.
+                Err(_)
+                    if attempts < CONNECT_ATTEMPTS
                         && timeout(TAKEOVER_TIMEOUT, changes.changed()).await.is_ok_and(|changed| changed.is_ok()) => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot reach the store at {url}")),
             }

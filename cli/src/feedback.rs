@@ -56,6 +56,7 @@ fn finite(number: &str) -> Result<f64, &'static str> {
 
 pub(crate) async fn run(args: Args, store: &Store, _: Output) -> Result<()> {
     let given = Feedback {
+        id: Some(fastrand::u128(..).to_string()),
         trace_id: args.trace,
         span_id: args.span,
         response_id: args.response,

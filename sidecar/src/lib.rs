@@ -15,6 +15,7 @@ mod control;
 mod export;
 mod metrics;
 mod observations;
+mod panics;
 mod pipeline;
 mod receiver;
 pub mod redirect;

@@ -23,7 +23,6 @@ mod tracer;
 mod turn;
 mod turns;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
@@ -44,11 +43,12 @@ use self::tracer::Tracer;
 use crate::budget::Gate;
 use crate::export::Outbox;
 use crate::metrics::Metrics;
+use crate::panics::contained;
 
 /// Waking this thread for each event would cost the relay a system call, so events gather this long.
 const GATHER: Duration = Duration::from_millis(4);
 /// How often output goes to the spool, and so the most that a kill can lose of finished calls.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+pub(crate) const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 const OBSERVATION_INTERVAL: Duration = Duration::from_secs(5);
 /// Returning memory locks the heap for a moment.
 const TRIM_INTERVAL: Duration = Duration::from_secs(15);
@@ -133,8 +133,9 @@ pub(crate) fn run(
 }
 
 /// A fault of ours costs the step in hand, and not the agent's traffic.
+#[track_caller]
 fn survive(metrics: &Metrics, step: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(step)).is_err() {
+    if contained(step).is_none() {
         metrics.dropped("call", "panicked");
     }
 }

@@ -4,6 +4,7 @@
 mod backends;
 mod balancer;
 mod disk;
+pub mod manual;
 mod postgres;
 mod process;
 mod s3;

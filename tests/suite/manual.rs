@@ -1,22 +1,10 @@
 //! The manual's examples and links hold.
 
 use std::fs;
-use std::path::PathBuf;
 
 use serde_json::Value;
+use tracekeep_tests::manual::{blocks, pages};
 use tracekeep_tests::{binary, files_under, output, repository};
-
-pub(crate) fn pages() -> Vec<(PathBuf, String)> {
-    let paths = files_under(&repository().join("docs")).into_iter().chain([repository().join("README.md")]);
-    paths
-        .filter(|path| path.extension().is_some_and(|it| it == "md"))
-        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
-        .collect()
-}
-
-pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
-    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
-}
 
 fn assert_chart_has(values: &str) {
     fn has_keys(known: &Value, given: &Value) -> bool {

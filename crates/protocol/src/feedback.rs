@@ -20,6 +20,8 @@ pub const MAX_COMMENT_BYTES: usize = 16 << 10;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Feedback {
+    /// Any unique string, such as a UUID. With one, feedback that is sent again counts once.
+    pub id: Option<String>,
     pub trace_id: Option<String>,
     /// With `trace_id`, for a verdict on one step.
     pub span_id: Option<String>,
@@ -97,7 +99,7 @@ pub struct Checked(Feedback);
 /// Feedback as it is spooled. It is stored for as long as its turn's facts.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Record {
-    /// Random, so that one which is sent twice counts once.
+    /// So that one which is sent twice counts once.
     #[prost(fixed64, tag = "1")]
     pub id: u64,
     /// Unix microseconds.
@@ -172,6 +174,7 @@ impl Scrub for Checked {
 impl Record {
     pub fn new(feedback: &Redacted<Checked>, given: SystemTime) -> Self {
         let Feedback { name, score, thumbs, hand_over, .. } = feedback.0.clone();
+        let whole = feedback.0.id.as_ref().map(|_| blake3::hash(serde_json::json!(feedback.0).to_string().as_bytes()));
         let text = |of: fn(&Feedback) -> &Option<String>| of(&feedback.0).clone().unwrap_or_default();
         let kind = match (thumbs, hand_over, score) {
             (Some(_), ..) => "thumbs",
@@ -181,7 +184,7 @@ impl Record {
         };
         let given = given.duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
-            id: fastrand::u64(..),
+            id: whole.map_or_else(|| fastrand::u64(..), |hash| u64::from_le_bytes(hash.as_bytes().as_chunks().0[0])),
             given_at: given.as_micros() as i64,
             span_id: text(|it| &it.span_id),
             trace_id: text(|it| &it.trace_id),

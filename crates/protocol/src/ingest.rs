@@ -264,7 +264,7 @@ impl Outgoing {
 
 /// A sidecar that has megabytes to send at once is short of CPU before it is short of network.
 fn compress(encoded: &[u8]) -> io::Result<Vec<u8>> {
-    zstd::bulk::compress(encoded, if encoded.len() < HURRIED_BYTES { 1 } else { -7 })
+    zstd::bulk::compress(encoded, if encoded.len() < HURRIED_BYTES { 3 } else { -7 })
 }
 
 impl Reference {

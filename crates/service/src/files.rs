@@ -44,7 +44,7 @@ pub fn read_up_to(limit: u64, path: &Path) -> Result<String, FileError> {
         if File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20)));
         }
-        io::read_to_string(&*bytes)
+        String::from_utf8(bytes).map_err(io::Error::other)
     };
     read().map_err(FileError::on("read", path))
 }

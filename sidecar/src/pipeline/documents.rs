@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 
 use tracekeep_genai::{Document, Format, Message, Part, Role, Slot, Unparsed, canonical_json};
@@ -13,6 +12,7 @@ use super::meter::{Charge, Meter};
 use super::rules::Rules;
 use super::sink::Scanned;
 use crate::metrics::Metrics;
+use crate::panics::contained;
 
 /// What a string or a JSON value takes beyond its own bytes.
 const OVERHEAD_BYTES: usize = 72;
@@ -57,7 +57,7 @@ impl Held {
         if let Some(scan) = cached.as_ref().filter(|scan| Rc::ptr_eq(&scan.rules, rules)) {
             return Some(scan.result.clone());
         }
-        let Ok(redacted) = catch_unwind(AssertUnwindSafe(|| rules.redactor.redact(self.document.clone()))) else {
+        let Some(redacted) = contained(|| rules.redactor.redact(self.document.clone())) else {
             metrics.dropped("message", "redaction_failed");
             return None;
         };

@@ -13,6 +13,7 @@ use tracekeep_genai::{Decompressor, Ending, UsageChunkFilter, ask_for_usage};
 
 use super::exchange::Exchange;
 use super::gather::Gathered;
+use crate::panics::contained;
 
 /// A longer request goes on unedited, and a budget takes it for one that cannot be read.
 const MAX_READ_AHEAD: usize = 32 << 20;
@@ -53,11 +54,11 @@ impl RequestBody {
     /// Makes a body that has been read ahead ask for usage. Returns its new length if that changed it.
     pub(super) fn ask_for_usage(&mut self) -> Option<usize> {
         let pieces: Vec<&[u8]> = self.read_ahead.iter().filter_map(Frame::data_ref).map(|data| &**data).collect();
-        let edited = match pieces[..] {
+        let edited = contained(|| match pieces[..] {
             _ if self.rest.is_some() => None,
             [whole] => ask_for_usage(whole),
             _ => ask_for_usage(&pieces.concat()),
-        }?;
+        })??;
         let length = edited.len();
         self.read_ahead.retain(Frame::is_trailers);
         self.read_ahead.push_front(Frame::data(edited.into()));

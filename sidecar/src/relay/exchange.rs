@@ -1,7 +1,6 @@
 //! Follows one request and its response, and reports them to the pipeline. Nothing that goes wrong
 //! here reaches the agent, but for a budget's refusal.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -17,6 +16,7 @@ use tracekeep_policy::EffectivePolicy;
 
 use super::Relay;
 use crate::budget::{Demand, Gate, Placed};
+use crate::panics::contained;
 use crate::pipeline::{Began, Ended, Overheard, Ticket, WireResponse, http_call};
 
 /// Uploads of these kinds are no model calls, so they are copied only where a route asks.
@@ -130,7 +130,7 @@ impl Exchange {
 
     pub(super) fn request_data(&self, bytes: &[u8]) {
         if let Stage::Requesting(request) = &mut self.state().stage {
-            if catch_unwind(AssertUnwindSafe(|| request.copy.push(bytes))).is_err() {
+            if contained(|| request.copy.push(bytes)).is_none() {
                 request.copy.abandon(Unreadable::Panicked);
             }
             if !request.ticket.cover_request(request.copy.held()) {
@@ -165,7 +165,7 @@ impl Exchange {
         ended.wire.take_if(|wire| wire.bytes.len() + bytes.len() > MAX_RAW_REPLY_BYTES || ended.reader.is_err());
         ended.wire.iter_mut().for_each(|wire| wire.bytes.extend_from_slice(bytes));
         let Ok(Some(reader)) = &mut ended.reader else { return };
-        if catch_unwind(AssertUnwindSafe(|| reader.push(bytes))).is_err() {
+        if contained(|| reader.push(bytes)).is_none() {
             ended.reader = Err(Unreadable::Panicked);
             return;
         }
@@ -238,15 +238,20 @@ impl Requesting {
     fn report(self, asking: &mut Option<Box<Asking>>) -> Stage {
         let Self { mut ticket, policy, head, routed, gate, copy, started } = self;
         let size = copy.size();
-        let (body, unreadable) = copy.finish();
-        let Some(format) = recognise(&head, &body).or(routed.then_some(&HTTP_TOOL)) else { return Stage::Done };
+        let whole = contained(|| {
+            let (body, unreadable) = copy.finish();
+            (recognise(&head, &body), body, unreadable)
+        });
+        let (format, body, unreadable) =
+            whole.unwrap_or_else(|| (recognise(&head, b""), Vec::new(), Some(Unreadable::Panicked)));
+        let Some(format) = format.or(routed.then_some(&HTTP_TOOL)) else { return Stage::Done };
         let listening = format.overheard.then(|| head.clone().into());
         let wire = (policy.may_keep_raw() && !format.overheard).then(WireResponse::default);
         if routed || !format.overheard {
             let bytes = size.max(head.header("content-length").parse().unwrap_or(0));
-            let (sent, unreadable) = match catch_unwind(AssertUnwindSafe(|| SentRequest::read(format, &head, body))) {
-                Ok(sent) => (sent, unreadable),
-                Err(_) => (SentRequest::read(format, &head, Vec::new()), Some(Unreadable::Panicked)),
+            let (sent, unreadable) = match contained(|| SentRequest::read(format, &head, body)) {
+                Some(sent) => (sent, unreadable),
+                None => (SentRequest::read(format, &head, Vec::new()), Some(Unreadable::Panicked)),
             };
             let demand = gate.and_then(|gate| gate.demand(format, &head, &sent, bytes));
             let (placed, heard) = demand.as_ref().is_some_and(Demand::needs_placing).then(oneshot::channel).unzip();

@@ -49,13 +49,11 @@ impl Backend {
         // It is on record as waiting before its turn is looked for again, so that facts which land meanwhile find it.
         let mut due = self.write_placed(new).await?;
         self.add_waiting(&due).await?;
-        for subject in awaited {
-            due.extend(self.waiting_for(subject).await?);
-        }
+        due.extend(self.waiting_for(&Vec::from_iter(awaited)).await?);
         let mut placed: BTreeSet<_> = due.iter().map(|given| given.record.id).collect();
         let left = self.write_placed(due).await?;
         left.iter().for_each(|given| _ = placed.remove(&given.record.id));
-        self.remove_waiting(placed).await?;
+        self.remove_waiting(&Vec::from_iter(placed)).await?;
         Ok(!left.is_empty())
     }
 

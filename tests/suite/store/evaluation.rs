@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tracekeep_tests::{Setup, Sidecar, Store, Upstream, eventually, on_both_setups, output, repository};
@@ -63,6 +64,18 @@ async fn scores_join_their_turn_and_comments_are_its_text(setup: Setup) {
     assert_eq!(Value::from_iter(series), json!([["v1", 1, 0.9], ["v2", 1, 0.5]]));
     cli(&store, &format!("feedback {trace} --name=Recall@5 --score=0.7")).await;
     cli(&store, &format!("feedback {trace} --name=Recall@5 --label=good")).await;
+    let once = json!({"id": "a-1", "trace_id": trace, "name": "tone", "label": "calm"});
+    for _ in 0..2 {
+        store
+            .request(Method::POST, "/v1/feedback", &root)
+            .json(&once)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+    }
+    assert_eq!(store.row("SELECT count() FROM annotations WHERE name = 'tone'").await, json!([1]));
     let by_first_digits = format!("trace={}", &trace[..16]);
     for (term, traces) in [
         ("score.recall@5<1 label.recall@5=good", 1),
@@ -78,7 +91,7 @@ async fn scores_join_their_turn_and_comments_are_its_text(setup: Setup) {
     cli(&store, "erase --user=kim").await;
     cli(&store, &format!("feedback {trace} --thumbs=down --comment=quokka")).await;
     let erased = read(&root).await.unwrap();
-    assert!(erased["text"] == "erased" && erased["feedback"].as_array().unwrap().len() == 6);
+    assert!(erased["text"] == "erased" && erased["feedback"].as_array().unwrap().len() == 7);
     assert_eq!(store.home.places_with("quokka").await, [""; 0]);
     assert_eq!(store.row("SELECT count() FROM feedback_messages").await, json!([0]));
 }

@@ -1,24 +1,23 @@
 //! The manual's commands and queries, run as they are written.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
+use axum::Router;
+use bytes::Bytes;
 use tokio::process::Command;
-use tracekeep_tests::{Store, Upstream, binary, output, repository};
+use tracekeep_tests::manual::{blocks, commands, needs_a_cluster, pages};
+use tracekeep_tests::{Process, Sidecar, Store, Upstream, binary, eventually, output, repository};
 
 use super::{cli, keep_for};
-use crate::manual::{blocks, pages};
 
-/// These take a cluster or a back end, show a choice, or do not end. The other tests of the manual check their options.
-const NOT_RUN: [&str; 8] = [
-    "explain checkout-7d9f",
-    "explain POD",
-    "--otlp-endpoint",
-    "tracekeep web",
-    "tracekeep demo",
-    "[--full",
-    "--store store.json",
-    "your_agent",
-];
+/// Those of these programs are run here, unless they need a cluster.
+const PROGRAMS: [&str; 2] = ["tracekeep", "curl"];
+/// It names servers that are not here. The other tests of the manual check its options.
+const NOT_RUN: &str = "--clickhouse-shard";
+/// These do not end, and are ready once they have printed an address.
+const SERVERS: [&str; 3] = ["tracekeep web", "tracekeep demo", "tracekeep-sidecar"];
 const SHOWN_TRACE: &str = "27d8956131413a73";
 const SHOWN_HASH: &str = "9c1e5b7a02d4f3e8";
 const DEPLOYMENT: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: checkout}, spec: {template: {metadata: {labels: {app: checkout, tracekeep.dev/inject: enabled}}}}}";
@@ -28,33 +27,50 @@ body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "
 urllib.request.urlopen(urllib.request.Request(os.environ["MODEL"], body, {"content-type": "application/json", "x-user-id": "lee"}))
 "#;
 
-#[tokio::test]
-async fn every_command_and_query_succeeds() {
-    let (upstream, store, dir) = (Upstream::standin(), Store::start().await, tempfile::tempdir().unwrap());
-    let (examples, here) = (repository().join("examples"), |name: &str| dir.path().join(name));
-    std::os::unix::fs::symlink(store.home.dir.path(), here(".tracekeep")).unwrap();
-    fs::create_dir(here("deploy")).unwrap();
+fn lay_out_a_project(dir: &Path, store: &Store) {
+    let examples = repository().join("examples");
+    symlink(store.home.dir.path(), dir.join(".tracekeep")).unwrap();
+    symlink(&examples, dir.join("examples")).unwrap();
+    fs::create_dir(dir.join("deploy")).unwrap();
     for (from, to) in [
         ("checkout/policy.yaml", "policy.yaml"),
         ("checkout/policy.yaml", "deploy/policy.yaml"),
         ("schema.yaml", "schema.yaml"),
     ] {
-        fs::copy(examples.join(from), here(to)).unwrap();
+        fs::copy(examples.join(from), dir.join(to)).unwrap();
     }
-    for (name, text) in [("agent.py", AGENT), ("transcript.txt", "hello"), ("deploy/checkout.yaml", DEPLOYMENT)] {
-        fs::write(here(name), text).unwrap();
+    let ca = store.root().ca;
+    for (name, text) in [
+        ("agent.py", AGENT),
+        ("your_agent.py", AGENT),
+        ("transcript.txt", "hello"),
+        ("deploy/checkout.yaml", DEPLOYMENT),
+        ("ca.pem", &ca),
+    ] {
+        fs::write(dir.join(name), text).unwrap();
     }
+    fs::create_dir_all(dir.join("restored/store")).unwrap();
+    fs::copy(dir.join(".tracekeep/store/master.key"), dir.join("restored/store/master.key")).unwrap();
     tracekeep_tests::policy_file(store.home.dir.path(), &keep_for("1h"));
-    let run = async |line: &str, token: Option<&str>| {
+}
+
+#[tokio::test]
+async fn every_command_and_query_succeeds() {
+    let (upstream, store, dir) = (Upstream::standin(), Store::start().await, tempfile::tempdir().unwrap());
+    lay_out_a_project(dir.path(), &store);
+    let shell = |line: &str| {
         let mut shell = Command::new("bash");
         shell.current_dir(&dir).env("MODEL", format!("http://{}/v1/chat/completions", upstream.plain));
-        // Exit code 3 is a gate's verdict, and no fault of the command.
-        shell
-            .envs(token.map(|token| ("TRACEKEEP_TOKEN", token)))
-            .arg("-c")
-            .arg(format!("{line}\ncode=$?; exit $((code == 3 ? 0 : code))"));
+        shell.env("TOKEN", store.root().token).env("TRACEKEEP_CLICKHOUSE_PASSWORD", "secret").args(["-c", line]);
         binary("tracekeep").as_std().get_envs().for_each(|(name, _)| _ = shell.env_remove(name));
-        output(&mut shell).await.unwrap_or_else(|error| panic!("{line}: {error}"))
+        shell
+    };
+    let run = async |line: &str, token: Option<&str>| {
+        // Exit code 3 is a gate's verdict, and no fault of the command.
+        let mut shell = shell(&format!("{line}\ncode=$?; exit $((code == 3 ? 0 : code))"));
+        output(shell.envs(token.map(|token| ("TRACEKEEP_TOKEN", token))))
+            .await
+            .unwrap_or_else(|error| panic!("{line}: {error}"))
     };
     for version in ["2.4.0", "2.5.0"] {
         run(
@@ -64,24 +80,50 @@ async fn every_command_and_query_succeeds() {
         .await;
     }
     let call = store.row("SELECT trace_id, policy_hash FROM spans WHERE is_call").await;
-    let (asker, mut ran) = (store.token("asker --role=investigator").await, 0);
-    let approver = store.token("approver --role=auditor").await;
+    let (asker, approver) =
+        (store.token("asker --role=investigator").await, store.token("approver --role=auditor").await);
+    let (collector, destination) =
+        (Upstream::start(Router::new().fallback(async |_: Bytes| ())), store.credential("shop").await.0);
+    let args = [&format!("--store={}", destination.display()), "--otlp-listen=127.0.0.1:0"];
+    let mut sidecar = Sidecar::launch(tempfile::tempdir().unwrap(), &keep_for("1h"), &args).await;
+    let ours = [
+        (SHOWN_TRACE, call[0].as_str().unwrap()),
+        (SHOWN_HASH, call[1].as_str().unwrap()),
+        ("[--full | --totals]", "--full"),
+        ("localhost:6006", &collector.plain.to_string()),
+        ("localhost:4318", &sidecar.process.logged("otlp").await),
+        ("curl ", "curl --fail-with-body "),
+        ("STORE", &store.listen),
+        ("FILE --listen 127.0.0.1:17465 --state-dir DIR", "policy.yaml --listen 127.0.0.1:0 --state-dir state"),
+        ("restore DIR", "restore DIR --data-dir restored"),
+    ];
 
+    let mut ran = 0;
     for (_, page) in pages() {
         for query in blocks(&page, "sql") {
             store.rows(query).await;
         }
-        let commands = blocks(&page, "sh").flat_map(str::lines).filter(|line| line.starts_with("tracekeep "));
-        for line in commands.filter(|line| !NOT_RUN.iter().any(|mark| line.contains(mark))) {
-            let mut line =
-                line.replace(SHOWN_TRACE, call[0].as_str().unwrap()).replace(SHOWN_HASH, call[1].as_str().unwrap());
+        let is_run = |line: &String| {
+            PROGRAMS.iter().any(|name| line.starts_with(name)) && !needs_a_cluster(line) && !line.contains(NOT_RUN)
+        };
+        for line in commands(&page).into_iter().filter(is_run) {
+            let mut line = ours.iter().fold(line, |line, (shown, own)| line.replace(shown, own));
             if line.contains("REQUEST") {
                 line = line.replace("REQUEST", cli(&store, "reveal list").await[0]["id"].as_str().unwrap());
             }
-            let token = if line.contains("reveal approve") { &approver } else { &asker };
-            run(&line, line.contains(" reveal ").then_some(token)).await;
+            if SERVERS.iter().any(|server| line.starts_with(server)) {
+                let mut server = Process::spawn(&mut shell(&line), dir.path().join("log"));
+                eventually(&line, async || {
+                    ["http://127.0.0.1:", "listening"].iter().any(|it| server.log().contains(it)).then_some(())
+                })
+                .await;
+                server.terminate().await;
+            } else {
+                let token = if line.contains("reveal approve") { &approver } else { &asker };
+                run(&line, line.contains(" reveal ").then_some(token)).await;
+            }
             ran += 1;
         }
     }
-    assert!(ran >= 30, "{ran}");
+    assert!(ran >= 45, "{ran}");
 }

@@ -62,16 +62,18 @@ pub(super) fn find(text: &[u8], hits: &mut Vec<Hit>) {
     let keys = KEY_HEADERS.find_iter(text).filter_map(|header| private_key(text, header.range()));
     hits.extend(keys.map(|range| Hit { detector: Detector::PrivateKey, range }));
     IN_TOKENS.long_runs(text, SHORTEST, |run| {
-        for token in [&JWTS, &TOKENS].into_iter().flat_map(|shapes| shapes.find_iter(&text[run.clone()])) {
-            let detector = match token.as_bytes() {
-                [b'e', ..] => Detector::Jwt,
-                // `sk-learn-and-other-libraries` is only words.
-                key if key.iter().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(byte)) => continue,
-                _ => Detector::ApiKey,
-            };
-            hits.push(Hit { detector, range: run.start + token.start()..run.start + token.end() });
+        for (shapes, detector) in [(&JWTS, Detector::Jwt), (&TOKENS, Detector::ApiKey)] {
+            let tokens = shapes.find_iter(&text[run.clone()]).filter(|token| !is_only_words(token.as_bytes()));
+            hits.extend(
+                tokens.map(|token| Hit { detector, range: run.start + token.start()..run.start + token.end() }),
+            );
         }
     });
+}
+
+/// As `sk-learn-and-other-libraries` is.
+fn is_only_words(token: &[u8]) -> bool {
+    token.iter().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(byte))
 }
 
 /// Through the closing line, or to the end of a text that was cut. A header with no key after it is code.

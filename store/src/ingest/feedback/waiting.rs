@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use prost::Message;
-use sqlx::{AnyPool, query, query_as, query_scalar};
+use sqlx::{AnyPool, AssertSqlSafe, query, query_as, query_scalar};
 use tracekeep_protocol::feedback::Record;
 
 use super::Given;
@@ -19,6 +19,8 @@ const MAX_WAITING: i64 = 100_000;
 /// For the replicas' clocks, and a transaction that takes its time.
 const SLACK_SECONDS: i64 = 30;
 const REREAD_SECONDS: i64 = 600;
+/// All ingest waits meanwhile, so a flood of feedback must not take a round trip for each.
+const ROWS_PER_STATEMENT: usize = 200;
 
 /// At least the ids that feedback waits for, so that the state need not be asked about each span.
 #[derive(Default)]
@@ -47,26 +49,33 @@ impl Awaited {
 
 impl Backend {
     pub(super) async fn add_waiting(&self, unplaced: &[Given]) -> Result<()> {
-        const ADD: &str = "INSERT INTO unplaced_feedback VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        if unplaced.is_empty() {
-            return Ok(());
+        for some in unplaced.chunks(ROWS_PER_STATEMENT) {
+            let sql = format!("INSERT INTO unplaced_feedback VALUES {} ON CONFLICT DO NOTHING", rows(some.len(), 6));
+            let mut add = query(AssertSqlSafe(sql));
+            for given @ Given { record, scope, namespace } in some {
+                let facts = Record { comment: String::new(), ..record.clone() };
+                let body = serde_json::to_string(&(hex::encode(facts.encode_to_vec()), scope))?;
+                // Sealed, since the state's files keep what has been deleted, and a comment is text.
+                let comment = self.master.wrap(record.comment.clone().into());
+                add = add.bind(record.id as i64).bind(given.subject()).bind(namespace);
+                add = add.bind(body).bind(comment).bind(now() + WAIT_SECONDS);
+            }
+            add.execute(&self.state).await?;
         }
-        let mut transaction = self.state.begin().await?;
-        for given @ Given { record, scope, namespace } in unplaced {
-            let facts = Record { comment: String::new(), ..record.clone() };
-            let body = serde_json::to_string(&(hex::encode(facts.encode_to_vec()), scope))?;
-            // Sealed, since the state's files keep what has been deleted, and a comment is text.
-            let comment = self.master.wrap(record.comment.clone().into());
-            let add = query(ADD).bind(record.id as i64).bind(given.subject()).bind(namespace).bind(body).bind(comment);
-            add.bind(now() + WAIT_SECONDS).execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+        Ok(())
     }
 
-    pub(super) async fn waiting_for(&self, subject: &str) -> Result<Vec<Given>> {
-        let rows = query_as("SELECT namespace, body, comment FROM unplaced_feedback WHERE subject = $1").bind(subject);
-        let (rows, mut waiting): (Vec<(String, String, String)>, _) = (rows.fetch_all(&self.state).await?, Vec::new());
-        for (namespace, body, sealed) in rows {
+    pub(super) async fn waiting_for(&self, subjects: &[&str]) -> Result<Vec<Given>> {
+        let (mut found, mut waiting) = (Vec::<(String, String, String)>::new(), Vec::new());
+        for some in subjects.chunks(ROWS_PER_STATEMENT) {
+            let sql = format!(
+                "SELECT namespace, body, comment FROM unplaced_feedback WHERE subject IN {}",
+                rows(1, some.len())
+            );
+            let lookup = some.iter().fold(query_as(AssertSqlSafe(sql)), |lookup, subject| lookup.bind(*subject));
+            found.extend(lookup.fetch_all(&self.state).await?);
+        }
+        for (namespace, body, sealed) in found {
             let (facts, scope): (String, _) = serde_json::from_str(&body)?;
             let comment = if sealed.is_empty() { Vec::new() } else { self.master.unwrap(&sealed)? };
             let (comment, record) = (
@@ -78,15 +87,15 @@ impl Backend {
         Ok(waiting)
     }
 
-    pub(super) async fn remove_waiting(&self, ids: BTreeSet<u64>) -> Result<()> {
-        if ids.is_empty() {
-            return Ok(());
+    pub(super) async fn remove_waiting(&self, ids: &[u64]) -> Result<()> {
+        for some in ids.chunks(ROWS_PER_STATEMENT) {
+            let sql = format!("DELETE FROM unplaced_feedback WHERE id IN {}", rows(1, some.len()));
+            some.iter()
+                .fold(query(AssertSqlSafe(sql)), |delete, id| delete.bind(*id as i64))
+                .execute(&self.state)
+                .await?;
         }
-        let mut transaction = self.state.begin().await?;
-        for id in ids {
-            query("DELETE FROM unplaced_feedback WHERE id = $1").bind(id as i64).execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+        Ok(())
     }
 
     pub(crate) async fn expire_waiting_feedback(&self, cutoff: i64) -> Result<()> {
@@ -98,4 +107,10 @@ impl Backend {
         forget.bind(cutoff + WAIT_SECONDS - COMMENT_WAIT_SECONDS).execute(&self.state).await?;
         Ok(())
     }
+}
+
+/// `($1,$2),($3,$4)`
+fn rows(count: usize, columns: usize) -> String {
+    let row = |row| Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column))).join(",");
+    Vec::from_iter((0..count).map(|nth| format!("({})", row(nth)))).join(",")
 }
