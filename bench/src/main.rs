@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use crate::parts::{calls, footprint, latency, redaction, storage, store};
+use crate::parts::{calls, commands, footprint, latency, redaction, storage, store};
 use crate::subjects::{Peer, Rig};
 
 #[derive(Parser)]
@@ -63,6 +63,8 @@ enum Part {
     Storage,
     /// Ingest, queries, commands and pages
     Store,
+    /// The commands that read files or run an agent
+    Commands,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -86,6 +88,7 @@ async fn measure(args: &Args) -> Result<()> {
             Part::Redaction => redaction::measure(args),
             Part::Storage => storage::measure(&mut Rig::start().await?).await?,
             Part::Store => store::measure(&Rig::start().await?, args).await?,
+            Part::Commands => commands::measure(&Rig::start().await?, args).await?,
         };
         println!("{table}");
     }

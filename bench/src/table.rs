@@ -1,6 +1,7 @@
 //! Results, as Markdown.
 
 use std::fmt;
+use std::time::Duration;
 
 pub(crate) struct Table(Vec<Vec<String>>);
 
@@ -35,6 +36,11 @@ pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64
 
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
+}
+
+/// Their median.
+pub(crate) fn milliseconds(times: &[Duration]) -> String {
+    format!("{:.0} ms", median(times.iter().map(|time| time.as_secs_f64() * 1e3)))
 }
 
 pub(crate) fn megabytes(bytes: u64) -> String {

@@ -1,11 +1,12 @@
 //! What the kernel says that a process and its children have used.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
+use tokio::process::Command;
 use tracekeep_tests::Process;
 
 /// User and system time, over all threads.
@@ -62,4 +63,12 @@ pub(crate) fn make_idle(process: &Process) -> Result<()> {
         std::process::Command::new("chrt").args(["--all-tasks", "--idle", "--pid", "0", &id.to_string()]).output()?;
     }
     Ok(())
+}
+
+/// Of a command that must succeed.
+pub(crate) async fn wall_time(command: &mut Command) -> Result<Duration> {
+    let started = Instant::now();
+    let finished = command.kill_on_drop(true).output().await?;
+    anyhow::ensure!(finished.status.success(), "{command:?}: {}", String::from_utf8_lossy(&finished.stderr));
+    Ok(started.elapsed())
 }

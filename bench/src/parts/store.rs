@@ -1,7 +1,8 @@
-//! Fills the store as a fleet would, and times each way of reading it, at a tenth of the size and at all of it.
+//! Fills the store as a fleet would, and times each way of using it, at a tenth of the size and at all of it.
 
 mod fleet;
 mod readers;
+mod upkeep;
 
 use std::time::Duration;
 
@@ -47,6 +48,9 @@ pub(crate) async fn measure(rig: &Rig, args: &Args) -> Result<Table> {
             ("bytes of facts a call".to_owned(), (facts / calls).to_string()),
         ];
         column.extend(readers::time_all(&rig.store, &fleet.last_kept, args).await?);
+        if args.row.is_empty() {
+            column.extend(upkeep::time_all(&rig.store, &fleet.last_kept).await?);
+        }
         eprintln!("{size} spans: {column:?}");
         columns.push(column);
     }

@@ -25,6 +25,7 @@ pub const PRICE_LIST_KIND: &str = "PriceList";
 pub const SCHEMA_KIND: &str = "RedactionSchema";
 /// Several times what the API server accepts for one object.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
+const MAX_VALUES: usize = 1_000_000;
 
 /// A checked manifest of any of our kinds.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +83,13 @@ pub fn read_documents(text: &str) -> Result<Vec<(Value, bool)>, Problems> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::at("", format!("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)).into());
     }
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| not_yaml(&error))?;
+    // The library's own limits suit one program's settings, and not the rendered charts of a fleet.
+    let budget = serde_saphyr::budget! {
+        max_documents: MAX_VALUES, max_nodes: MAX_VALUES, max_events: 4 * MAX_VALUES, enforce_alias_anchor_ratio: false,
+    };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, serde_saphyr::options! { budget: budget })
+            .map_err(|error| not_yaml(&error))?;
     let classed = |document| {
         let is_ours = !is_foreign(&document);
         (document, is_ours)
@@ -259,6 +266,9 @@ fn policy_faults(spec: &TracePolicySpec, cluster_wide: bool) -> Vec<Problem> {
 
 fn not_yaml(error: &serde_saphyr::Error) -> Problem {
     let cause = error.without_snippet().to_string();
+    if cause.contains("budget breached") {
+        return Problem::at("", format!("too many values, or nested too deep ({cause}); split or simplify it"));
+    }
     let fix = if cause.contains("alias") || cause.contains("anchor") {
         "; put a pattern that starts with * in quotes"
     } else {

@@ -119,3 +119,18 @@ fn a_file_that_would_govern_nothing_is_refused() {
         assert!(found.contains(expected), "{found}");
     }
 }
+
+#[test]
+fn a_fleets_manifests_are_read_from_one_file_and_a_bomb_is_refused() {
+    let other = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}\n";
+    let aliases =
+        format!("---\napiVersion: v1\nkind: ConfigMap\nfirst: &same 1\nmore: [{}]\n", ["*same"; 500].join(","));
+    assert_eq!(read(&format!("{HEAD}{CLEAN}{aliases}{}", other.repeat(5000))), read(&format!("{HEAD}{CLEAN}")));
+
+    let doubling: String = (0..40).map(|level| format!("- &a{} [*a{level}, *a{level}]\n", level + 1)).collect();
+    let long = format!("- &long {}\n{}", "x".repeat(1 << 20), "- *long\n".repeat(10_000));
+    for bomb in [format!("- &a0 x\n{doubling}"), long, "[".repeat(70) + &"]".repeat(70)] {
+        let refusal = read_manifests(&bomb).unwrap_err().to_string();
+        assert!(refusal.contains("split or simplify it"), "{refusal}");
+    }
+}

@@ -89,6 +89,14 @@ pub(super) const ATTRIBUTE_FIELDS: [(&str, &str); 5] = [
     ("cost_usd", attr::COST_USD),
 ];
 
+pub(super) fn standard_spelling(written: &str) -> String {
+    written.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+pub(super) fn is_id(written: &str) -> bool {
+    FIELDS.iter().any(|(name, kind, ..)| *kind == Id && *name == standard_spelling(written))
+}
+
 /// What a field is for a whole trace, where that is not the same as for some span of it.
 pub(super) fn of_trace(name: &str, sql: &str) -> Option<String> {
     match name {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use tracekeep_protocol::query::{Metrics, MetricsQuery, MetricsRow};
 
-use super::fields::FAILED;
+use super::fields::{FAILED, is_id};
 use super::{Warehouse, limit};
 use crate::error::{Error, Result, require};
 
@@ -29,8 +29,10 @@ impl Warehouse<'_> {
         require(asked.by.len() <= MAX_FIELDS, || Error::Invalid(format!("split by at most {MAX_FIELDS} fields")))?;
         let mut selection = self.select(&asked.filter).await?;
         let keys = asked.by.iter().map(|field| selection.key(field)).collect::<Result<Vec<_>>>()?;
+        // Ids make many small groups, and a sketch for each takes more than their calls do.
+        let quantiles = if asked.by.iter().any(|field| is_id(field)) { "ExactIf(" } else { "DDIf(0.01, " };
         let sql = format!(
-            "WITH quantilesDDIf(0.01, 0.5, 0.95)(s.latency_ms, s.is_llm_call) AS latencies
+            "WITH quantiles{quantiles}0.5, 0.95)(toFloat32(s.latency_ms), s.is_llm_call) AS latencies
              SELECT {} AS bucket, CAST([{}], 'Array(String)') AS keys,
                  countIf(s.is_llm_call) AS llm_calls, countIf(s.is_tool_call) AS tool_calls, countIf({FAILED}) AS failures,
                  sum(ifNull(s.input_tokens, 0)) AS input_tokens, sum(ifNull(s.cached_tokens, 0)) AS cached_tokens,

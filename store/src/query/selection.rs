@@ -8,7 +8,7 @@ use tracekeep_protocol::query::{Condition, FieldKind, Filter, Operator, TEXT_FIE
 use tracekeep_protocol::report::cell;
 
 use super::Warehouse;
-use super::fields::{ATTRIBUTE_COLUMNS, ATTRIBUTE_FIELDS, FIELDS, LABEL, SCORE, TRACE, of_trace};
+use super::fields::{ATTRIBUTE_COLUMNS, ATTRIBUTE_FIELDS, FIELDS, LABEL, SCORE, TRACE, of_trace, standard_spelling};
 use crate::backend::now;
 use crate::database::access::Reader;
 use crate::error::{Error, Result, require};
@@ -166,7 +166,7 @@ impl Selection<'_> {
     /// `as_number` decides the type of an attribute.
     fn column(&mut self, written: &str, as_number: bool) -> Result<Column> {
         require(written.len() <= MAX_VALUE_BYTES, || Error::invalid("a field's name is too long"))?;
-        let name = written.trim().to_ascii_lowercase().replace('-', "_");
+        let name = standard_spelling(written);
         let (template, kind, key) = if let Some((_, kind, sql, _)) = FIELDS.iter().find(|(known, ..)| *known == name) {
             ((*sql).to_owned(), *kind, "")
         } else if let Some(score) = written.strip_prefix(SCORE) {

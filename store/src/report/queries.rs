@@ -50,22 +50,21 @@ pub(super) const SECTIONS: [(About, &str); 10] = [
             "A turn is captured if every one of its steps was kept, with text, even if that has since expired or been erased. \
              One that was active in the last 30 seconds may still be pending.",
         ],
-        ", risky AS (
-             SELECT DISTINCT cluster, namespace, route, trace_id FROM spans
-             WHERE is_high_risk AND start_time >= period_start AND start_time < exact_end
-         )
+        ", is_high_risk AND start_time >= period_start AND start_time < exact_end AS counts, risky AS (SELECT trace_hash FROM spans WHERE counts)
          SELECT cluster, namespace, route, count() AS turns, countIf(is_whole) AS captured, countIf(NOT is_whole AND is_recent) AS pending,
                 turns - captured - pending AS missed, groupArrayIf(3)(trace_id, NOT is_whole AND NOT is_recent) AS missed_traces
-         FROM risky JOIN (
-             SELECT trace_id, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent
+         FROM (
+             SELECT trace_id, min(is_kept) AND max(has_text) AS is_whole, max(received_at) > now() - 30 AS is_recent,
+                    groupUniqArrayIf(place, is_risky) AS places
              FROM (
-                 SELECT trace_id, span_id, received_at FROM spans
+                 SELECT trace_id, span_id, received_at, (cluster, namespace, route) AS place, counts AS is_risky FROM spans
                  WHERE start_time >= period_start - INTERVAL 1 DAY AND start_time < exact_end + INTERVAL 1 DAY
-                   AND trace_id GLOBAL IN (SELECT trace_id FROM risky)
+                   AND (SELECT count() FROM risky) > 0 AND trace_hash GLOBAL IN (SELECT trace_hash FROM risky)
              ) AS s LEFT JOIN (
-                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE trace_id GLOBAL IN (SELECT trace_id FROM risky)
+                 SELECT trace_id, span_id, has_text, 1 AS is_kept FROM captures WHERE cityHash64(trace_id) GLOBAL IN (SELECT trace_hash FROM risky)
              ) AS c USING (trace_id, span_id) GROUP BY trace_id
-         ) AS t USING trace_id GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
+         ) ARRAY JOIN places.1 AS cluster, places.2 AS namespace, places.3 AS route
+         GROUP BY cluster, namespace, route ORDER BY cluster, namespace, route",
     ),
     (
         [

@@ -43,9 +43,15 @@ pub(super) struct Fleet {
 /// A turn whose text the store has.
 #[derive(Default)]
 pub(super) struct Kept {
-    pub(super) trace: String,
-    pub(super) conversation: String,
-    pub(super) user: String,
+    trace: String,
+    conversation: String,
+    user: String,
+}
+
+impl Kept {
+    pub(super) fn fill(&self, words: &str) -> String {
+        words.replace("TRACE", &self.trace).replace("CONVERSATION", &self.conversation).replace("USER", &self.user)
+    }
 }
 
 impl Fleet {

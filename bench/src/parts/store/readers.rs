@@ -2,19 +2,20 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use reqwest::header::{COOKIE, SET_COOKIE};
 use reqwest::redirect::Policy;
 use tracekeep_protocol::control::StoreAccess;
 use tracekeep_service::tls::private_client;
-use tracekeep_tests::{Store, output};
+use tracekeep_tests::Store;
 
 use super::fleet::Kept;
 use crate::Args;
-use crate::table::median;
+use crate::table::milliseconds;
+use crate::usage::wall_time;
 
 /// A path is asked for with `GET`; anything else is run as arguments of `tracekeep`.
-const READERS: [&str; 25] = [
+const READERS: [&str; 31] = [
     "/v1/traces/TRACE",
     "/ui/traces/TRACE",
     "/ui/conversations/CONVERSATION",
@@ -40,6 +41,12 @@ const READERS: [&str; 25] = [
     "compare 1.4.0 1.5.0 --since 7d",
     "audit --since 7d",
     "storage",
+    "budgets",
+    "audit log",
+    "audit verify",
+    "export --set user=USER --since 7d",
+    "sql SELECT count(), sum(cost_amount) FROM fct_turn",
+    "policy simulate policy.yaml --since 1d",
 ];
 
 pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<Vec<(String, String)>> {
@@ -48,27 +55,22 @@ pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<
     let signed_in = client.post(url.clone() + "/ui/sign-in").form(&[("token", &token)]).send().await?;
     let cookie = signed_in.headers().get(SET_COOKIE).context("cannot sign in")?;
     let mut timings = Vec::new();
+    tracekeep_tests::policy_file(store.home.dir.path(), &serde_json::json!({"sampling": {"percent": 10}}));
     for reader in READERS.into_iter().filter(|reader| reader.contains(&args.row)) {
-        let filled = reader
-            .replace("TRACE", &kept.trace)
-            .replace("CONVERSATION", &kept.conversation)
-            .replace("USER", &kept.user);
-        let mut millis = Vec::new();
+        let (filled, mut times) = (kept.fill(reader), Vec::new());
         for _ in 0..args.runs {
-            let started = Instant::now();
             if filled.starts_with('/') {
                 let request = client.get(url.clone() + &filled).bearer_auth(&token).header(COOKIE, cookie);
-                let response = request.send().await?;
+                let (started, response) = (Instant::now(), request.send().await?);
                 anyhow::ensure!(response.status().is_success(), "{reader}: {}", response.text().await?);
                 response.bytes().await?;
+                times.push(started.elapsed());
             } else {
-                output(&mut store.cli(&Vec::from_iter(filled.split(' '))))
-                    .await
-                    .map_err(|error| anyhow!("{reader}: {error}"))?;
+                let words = filled.splitn(if filled.starts_with("sql") { 2 } else { usize::MAX }, ' ');
+                times.push(wall_time(store.cli(&Vec::from_iter(words)).current_dir(&store.home.dir)).await?);
             }
-            millis.push(started.elapsed().as_secs_f64() * 1e3);
         }
-        timings.push((format!("`{reader}`"), format!("{:.0} ms", median(millis))));
+        timings.push((format!("`{reader}`"), milliseconds(&times)));
     }
     Ok(timings)
 }
