@@ -89,7 +89,7 @@ impl Installation {
 }
 
 /// Not every cluster can provision a volume, so the store gets an emptied folder of a node's.
-async fn offer_volume() {
+pub(crate) async fn offer_volume() {
     const FOLDER: &str = "/var/lib/tracekeep-e2e";
     let mut emptier = container("empty", &["-c", "import shutil; shutil.rmtree('/folder', ignore_errors=True)"]);
     emptier["securityContext"] = json!({"runAsUser": 0});

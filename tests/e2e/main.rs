@@ -6,6 +6,7 @@ mod agents;
 mod cluster;
 mod compliance;
 mod installation;
+mod manual;
 mod operations;
 mod scale;
 
@@ -55,11 +56,13 @@ async fn in_a_cluster() {
         compliance::a_floor_lets_no_pod_opt_out_and_its_history_is_audited,
         compliance::two_clusters_share_a_store_a_budget_and_a_report,
         operations::only_a_pod_bound_token_opens_a_stream_and_the_operator_can_do_little,
+        operations::the_webhook_refuses_a_request_that_is_too_large,
         operations::the_stores_volume_outlasts_its_pod,
         operations::an_edit_is_enforced_at_once_and_outlasts_the_operator,
         operations::no_call_fails_and_no_span_is_lost_through_kills_an_upgrade_and_new_keys,
         operations::the_emergency_switch_and_an_uninstall_leave_sidecars_relaying,
         operations::with_no_webhook_the_api_server_still_refuses_what_it_can,
+        manual::the_manuals_commands_work_as_they_are_written,
     );
     Installation::remove().await;
 }

@@ -41,6 +41,15 @@ pub(crate) async fn only_a_pod_bound_token_opens_a_stream_and_the_operator_can_d
     assert!(metrics_of("store").await.is_err());
 }
 
+pub(crate) async fn the_webhook_refuses_a_request_that_is_too_large(_: &Installation) {
+    let webhooks = get(WORLD, "mutatingwebhookconfiguration/tracekeep-operator").await["webhooks"].take();
+    let path = webhooks[0]["clientConfig"]["service"]["path"].as_str().unwrap();
+    let url = format!("/api/v1/namespaces/{SYSTEM}/services/https:tracekeep-operator:443/proxy{path}");
+    let review = http::Request::post(url).header("content-type", "application/json").body(vec![b' '; (8 << 20) + 1]);
+    let refusal = kube::Client::try_default().await.unwrap().request_text(review.unwrap()).await.unwrap_err();
+    assert!(matches!(&refusal, kube::Error::Api(status) if status.code == 413), "{refusal}");
+}
+
 pub(crate) async fn an_edit_is_enforced_at_once_and_outlasts_the_operator(installation: &Installation) {
     // This pod opts in by its own label. Its payments are tunnelled until the edit names their host.
     namespace(EDITED, json!({})).await;

@@ -50,6 +50,10 @@ async fn a_folder_is_judged_as_a_cluster_would_be() {
     };
     assert_eq!(findings().await, ["missing_sidecar nightly", "opted_out sly", "overridden TracePolicy own"]);
     assert!(run("audit . --fail-on=error").await.unwrap_err().contains("failing on 1 finding"));
+    let (mut gate, (has_left, pipe)) = (binary("tracekeep"), std::io::pipe().unwrap());
+    drop(has_left);
+    let status = gate.current_dir(&dir).args(["audit", ".", "--fail-on=error"]).stdout(pipe).status().await;
+    assert_eq!(status.unwrap().code(), Some(3));
     let table = run("audit . --fail-on=error --except=missing_sidecar --format=csv --only=coverage").await.unwrap();
     assert_eq!(table.lines().nth(1), Some("coverage,shop,checkout,governed,floor; own,5,off,60d,400d"));
 

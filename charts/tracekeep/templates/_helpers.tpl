@@ -111,7 +111,7 @@ spec:
 {{- $env := list -}}
 {{- range $name, $value := $variables }}{{ if $value }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end }}{{ end -}}
 {{- $store := dict -}}
-{{- if include "tracekeep.hasStore" . }}{{ $store = dict "here" .Values.store.expose.names }}{{ end -}}
+{{- if include "tracekeep.hasStore" . }}{{ $store = dict "here" (.Values.store.expose.names | default list) }}{{ end -}}
 {{- if include "tracekeep.joinSecret" . }}{{ $store = dict "joined" "/etc/tracekeep-join/store.json" }}{{ end -}}
 {{- dict
   "cluster" (toString .Values.cluster)
@@ -123,6 +123,6 @@ spec:
     "imagePullPolicy" .Values.image.pullPolicy
     "resources" $sidecar.resources
     "capture" (ternary nil $sidecar.capture (eq $sidecar.capture "auto"))
-    "env" (concat $env $sidecar.env))
+    "env" (concat $env $sidecar.env | default list))
   | toPrettyJson -}}
 {{- end }}

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
+use tracekeep_policy::{DateOrder, read_time};
 use tracekeep_protocol::govern::{ColumnKind, Dimension, MAX_VALUE_BYTES};
 
-use super::values::{self, DateOrder};
+use super::values;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
@@ -126,7 +127,7 @@ fn row(columns: &[Option<Column>], record: &StringRecord, order: Option<DateOrde
             ColumnKind::Key if cell.is_empty() => bail!("{name} is empty"),
             ColumnKind::Count if !cell.is_empty() => values::count(cell),
             ColumnKind::Switch if !cell.is_empty() => values::switch(cell),
-            ColumnKind::Time if !cell.is_empty() => values::time(cell, order),
+            ColumnKind::Time if !cell.is_empty() => read_time(cell, order).map(|time| time.to_string()),
             _ => Ok(cell.to_owned()),
         };
         value.map(|value| (name.to_owned(), value)).map_err(|fix| anyhow::anyhow!("{name} is {cell:?}; {fix}"))

@@ -3,6 +3,7 @@
 
 mod budget;
 mod context;
+mod date;
 mod duration;
 mod effective;
 mod floor;
@@ -24,6 +25,7 @@ mod status;
 
 pub use budget::{Action, Budget, Interval, Per, RateLimit, Unit, WhenUnavailable, Window};
 pub use context::{Field, Location};
+pub use date::{DateOrder, read_time};
 pub use duration::Period;
 pub use effective::{EffectivePolicy, Overridden, Setting, Treatment};
 pub use floor::{Floor, PlainRelay};

@@ -3,13 +3,11 @@
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ClusterWide;
 use crate::glob::{HostGlob, NameGlob};
+use crate::{ClusterWide, read_time};
 
 /// One checked PriceList.
 pub type PriceList = ClusterWide<PriceListSpec>;
@@ -84,10 +82,9 @@ impl TryFrom<String> for Moment {
     type Error = String;
 
     fn try_from(written: String) -> Result<Self, String> {
-        // With the year first there is only one reading; 01/02/2027 has two.
-        let year_first = written.get(..4).is_some_and(|year| year.bytes().all(|byte| byte.is_ascii_digit()));
-        let date = || Date::strptime("%Y-%m-%d", written.replace(['/', '.'], "-")).ok()?.to_zoned(TimeZone::UTC).ok();
-        let moment = written.parse().ok().or_else(|| Some(date()?.timestamp())).filter(|_| year_first);
+        // A provider's hour is seldom meant in UTC.
+        let has_no_offset = written.contains(':') && written.parse::<Timestamp>().is_err();
+        let moment = read_time(&written, None).ok().filter(|_| !has_no_offset);
         moment
             .map(Self)
             .ok_or_else(|| format!("`{written}` is not a clear date; write 2027-01-31, or 2027-01-31T09:00:00+08:00"))

@@ -14,6 +14,8 @@ use tracekeep_genai::{Fields, MAX_FACT_BYTES, Reported, SpanId, TraceId};
 
 /// What a span takes in memory beyond its size on the wire.
 const OVERHEAD_BYTES: usize = 1024;
+/// The store writes a part for each day, so spans from thousands of days would hold up a whole fleet's ingest.
+const OLDEST: Duration = Duration::from_secs(30 * 86_400);
 
 pub(crate) struct ReceivedSpan {
     pub(crate) trace_id: TraceId,
@@ -45,7 +47,8 @@ pub(super) fn spans(request: ExportTraceServiceRequest) -> Option<Vec<ReceivedSp
 
 fn span(span: Span, scope: String) -> Option<ReceivedSpan> {
     // A span from the future would keep its turn in memory, and its text in the store, past the policy.
-    let time = |nanos: u64| (UNIX_EPOCH + Duration::from_nanos(nanos)).min(SystemTime::now());
+    let now = SystemTime::now();
+    let time = |nanos: u64| (UNIX_EPOCH + Duration::from_nanos(nanos)).clamp(now - OLDEST, now);
     let (bytes, parent) = (span.encoded_len() + OVERHEAD_BYTES, span.parent_span_id.try_into().ok());
     let event = |event: Event| json!({"name": event.name, "after_start": event.time_unix_nano.saturating_sub(span.start_time_unix_nano) as f64 / 1e9, "attributes": fields(event.attributes)});
     Some(ReceivedSpan {
@@ -77,5 +80,18 @@ fn plain(any: AnyValue) -> Value {
         Some(Any::KvlistValue(list)) => fields(list.values).into(),
         Some(Any::BytesValue(bytes)) => json!({"type": "blob", "size": bytes.len()}),
         _ => Value::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_from_long_ago_or_from_the_future_is_brought_near() {
+        let (before, ids) = (SystemTime::now(), Span { trace_id: vec![1; 16], span_id: vec![1; 8], ..Span::default() });
+        let received =
+            span(Span { start_time_unix_nano: 1, end_time_unix_nano: u64::MAX, ..ids }, String::new()).unwrap();
+        assert!((before..=SystemTime::now()).contains(&received.end) && received.start == received.end - OLDEST);
     }
 }

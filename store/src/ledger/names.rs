@@ -37,3 +37,33 @@ pub(super) fn holder_id(sender: &Identity, run: u64) -> String {
 fn digest(parts: &serde_json::Value) -> String {
     blake3::hash(parts.to_string().as_bytes()).to_hex()[..32].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use tracekeep_policy::{Interval, Unit, Window};
+
+    use super::*;
+
+    #[test]
+    fn a_sidecars_own_split_cannot_pass_for_another_namespace() {
+        let name = |namespace: &str, per_namespace: bool, split: &str| {
+            let sender = Identity { namespace: namespace.into(), ..Identity::operator("eu") };
+            let (unit, window, interval) = (Unit::Calls, Window::Day, Interval { starts: 0, ends: 86_400 });
+            let (policy, budget, split) = ("floor".into(), "daily".into(), split.into());
+            let account = Account {
+                reach: Reach::Cluster,
+                policy,
+                budget,
+                unit,
+                window,
+                interval,
+                per_namespace,
+                per_workload: false,
+                split,
+            };
+            AccountName::new(&sender, &account)
+        };
+        let (real, forged) = (name("bank", true, ""), name("shop", false, "namespace=bank"));
+        assert!(real.split == forged.split && real.id != forged.id);
+    }
+}

@@ -2,12 +2,10 @@
 
 use std::str::FromStr;
 
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, civil};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tracekeep_policy::Period;
+use tracekeep_policy::{Period, read_time};
 
 use super::Question;
 
@@ -147,12 +145,8 @@ impl FromStr for Condition {
 pub fn moment(text: &str, into_day: i64, now: i64) -> Result<i64, &'static str> {
     let text = text.trim();
     let ago = || Some(now - text.parse::<Period>().ok()?.0.as_secs() as i64);
-    let in_utc = || {
-        let start = TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?.as_second();
-        Some(if text.contains(':') { start } else { start + into_day })
-    };
-    let exact = text.parse::<Timestamp>().ok().map(Timestamp::as_second);
-    exact.or_else(in_utc).or_else(ago).ok_or("write a time as 2026-03-25, 2026-03-25T14:30Z or 30d")
+    let written = || Some(read_time(text, None).ok()?.as_second() + if text.contains(':') { 0 } else { into_day });
+    ago().or_else(written).ok_or("write a time as 2026-03-25, 2026-03-25T14:30Z or 30d")
 }
 
 #[cfg(test)]
