@@ -28,6 +28,7 @@ jobs:
       - name: Build the archive, and run the demo from it
         run: |
           rustup default 1.95
+          sed -i "s|^  repository: .*|  repository: $REPOSITORY|" charts/tracekeep/values.yaml
           make dist
           tar -xzf target/dist/*.tar.gz --strip-components=1 -C "$RUNNER_TEMP"
           cd "$RUNNER_TEMP" && ./tracekeep demo --no-web

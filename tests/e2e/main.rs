@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod agents;
+mod chart;
 mod cluster;
 mod compliance;
 mod installation;

@@ -33,9 +33,12 @@ namespace: {{ (first .).Release.Namespace }}
 labels: {{- include "tracekeep.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* A number in a values file is a float, which toString would write as 2.0260301e+07. */}}
+{{- define "tracekeep.text" -}}{{ toJson . | trimAll "\"" }}{{- end }}
+
 {{- define "tracekeep.image" -}}
 {{- $root := first . -}}
-{{ $root.Values.image.repository }}/{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{ $root.Values.image.repository }}/{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion | include "tracekeep.text" }}
 {{- end }}
 
 {{/* What the operator's and the store's pods have in common. */}}
@@ -114,7 +117,7 @@ spec:
 {{- if include "tracekeep.hasStore" . }}{{ $store = dict "here" (.Values.store.expose.names | default list) }}{{ end -}}
 {{- if include "tracekeep.joinSecret" . }}{{ $store = dict "joined" "/etc/tracekeep-join/store.json" }}{{ end -}}
 {{- dict
-  "cluster" (toString .Values.cluster)
+  "cluster" (include "tracekeep.text" .Values.cluster)
   "namespace" .Release.Namespace
   "store" (ternary nil $store (empty $store))
   "keys" .Values.keys
@@ -123,6 +126,6 @@ spec:
     "imagePullPolicy" .Values.image.pullPolicy
     "resources" $sidecar.resources
     "capture" (ternary nil $sidecar.capture (eq $sidecar.capture "auto"))
-    "env" (concat $env $sidecar.env | default list))
+    "env" (concat $env ($sidecar.env | default list) | default list))
   | toPrettyJson -}}
 {{- end }}

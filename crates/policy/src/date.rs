@@ -61,7 +61,7 @@ fn in_utc(time: civil::DateTime) -> Option<Timestamp> {
 pub fn read_time(text: &str, order: Option<DateOrder>) -> Result<Timestamp, &'static str> {
     let text = text.trim_end_matches(" UTC");
     let plain = text.parse().ok().or_else(|| in_utc(text.parse().ok()?)).or_else(|| in_any_of(&PLAIN_DATES, text));
-    let time = match (plain, order.or_else(|| DateOrder::shown_by(text))) {
+    let time = match (plain, order) {
         (Some(time), _) => Some(time),
         (None, Some(order)) => order.read(text),
         (None, None) if DateOrder::DayFirst.read(text) == DateOrder::MonthFirst.read(text) => {
@@ -72,16 +72,24 @@ pub fn read_time(text: &str, order: Option<DateOrder>) -> Result<Timestamp, &'st
     time.ok_or("write a date as 2026-03-25, or 2026-03-25T14:30:00Z")
 }
 
+/// One with no others beside it needs its whole year, since 27-01-31 could begin or end with that.
+pub fn read_lone_time(text: &str) -> Option<Timestamp> {
+    let has_year = text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= 4);
+    read_time(text, DateOrder::shown_by(text)).ok().filter(|_| has_year)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_date_with_one_reading_is_taken_in_any_spelling() {
-        for text in ["2026-03-25", "2026/3/25", "2026.03.25", "25.03.26", "25 Mar 2026", "March 25, 2026", "3/25/2026"]
+        for text in
+            ["2026-03-25", "2026/3/25", "2026.03.25", "25.03.2026", "25 Mar 2026", "March 25, 2026", "3/25/2026"]
         {
-            assert_eq!(read_time(text, None).unwrap().to_string(), "2026-03-25T00:00:00Z", "{text}");
+            assert_eq!(read_lone_time(text).unwrap().to_string(), "2026-03-25T00:00:00Z", "{text}");
         }
         assert!(read_time("03/04/2026", None).unwrap_err().contains("day or month first"));
+        assert_eq!(["03/04/2026", "27-01-31", "27.01.31"].map(read_lone_time), [None; 3]);
     }
 }

@@ -25,7 +25,7 @@ mod status;
 
 pub use budget::{Action, Budget, Interval, Per, RateLimit, Unit, WhenUnavailable, Window};
 pub use context::{Field, Location};
-pub use date::{DateOrder, read_time};
+pub use date::{DateOrder, read_lone_time, read_time};
 pub use duration::Period;
 pub use effective::{EffectivePolicy, Overridden, Setting, Treatment};
 pub use floor::{Floor, PlainRelay};

@@ -237,10 +237,11 @@ CREATE TABLE IF NOT EXISTS capture_rows (
     keep_reason LowCardinality(String),
     has_text Bool,
     findings Map(LowCardinality(String), UInt32) CODEC(ZSTD),
-    start_time DateTime64(6, 'UTC') CODEC(ZSTD)
+    start_time DateTime64(6, 'UTC') CODEC(ZSTD),
+    INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1
 ) ENGINE = {replacing}()
 PARTITION BY toYYYYMM(start_time)
-ORDER BY (trace_id, span_id, cluster, namespace)
+ORDER BY (toStartOfHour(start_time), trace_id, span_id, cluster, namespace)
 TTL toDateTime(start_time) + INTERVAL 400 DAY
 SETTINGS {settings}, ttl_only_drop_parts = 1;
 

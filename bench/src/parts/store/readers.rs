@@ -15,7 +15,7 @@ use crate::table::milliseconds;
 use crate::usage::wall_time;
 
 /// A path is asked for with `GET`; anything else is run as arguments of `tracekeep`.
-const READERS: [&str; 31] = [
+const READERS: [&str; 30] = [
     "/v1/traces/TRACE",
     "/ui/traces/TRACE",
     "/ui/conversations/CONVERSATION",
@@ -46,7 +46,6 @@ const READERS: [&str; 31] = [
     "audit verify",
     "export --set user=USER --since 7d",
     "sql SELECT count(), sum(cost_amount) FROM fct_turn",
-    "policy simulate policy.yaml --since 1d",
 ];
 
 pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<Vec<(String, String)>> {
@@ -55,7 +54,6 @@ pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<
     let signed_in = client.post(url.clone() + "/ui/sign-in").form(&[("token", &token)]).send().await?;
     let cookie = signed_in.headers().get(SET_COOKIE).context("cannot sign in")?;
     let mut timings = Vec::new();
-    tracekeep_tests::policy_file(store.home.dir.path(), &serde_json::json!({"sampling": {"percent": 10}}));
     for reader in READERS.into_iter().filter(|reader| reader.contains(&args.row)) {
         let (filled, mut times) = (kept.fill(reader), Vec::new());
         for _ in 0..args.runs {
@@ -67,7 +65,7 @@ pub(super) async fn time_all(store: &Store, kept: &Kept, args: &Args) -> Result<
                 times.push(started.elapsed());
             } else {
                 let words = filled.splitn(if filled.starts_with("sql") { 2 } else { usize::MAX }, ' ');
-                times.push(wall_time(store.cli(&Vec::from_iter(words)).current_dir(&store.home.dir)).await?);
+                times.push(wall_time(&mut store.cli(&Vec::from_iter(words))).await?);
             }
         }
         timings.push((format!("`{reader}`"), milliseconds(&times)));

@@ -1,13 +1,15 @@
-//! Times a backup and its restore, and then, on the copy, each command that changes the store.
+//! Times a backup and its restore, and then, on the copy, each command that changes the store or takes long.
 
 use anyhow::Result;
-use tracekeep_tests::{Home, Setup, Store};
+use serde_json::json;
+use tracekeep_tests::{Home, Setup, Store, policy_file};
 
 use super::fleet::Kept;
 use crate::table::milliseconds;
 use crate::usage::wall_time;
 
-const WRITERS: [&str; 5] = [
+const COMMANDS: [&str; 6] = [
+    "policy simulate policy.yaml --since 7d",
     "feedback TRACE --thumbs up",
     "hold place case --reason dispute --user USER",
     "hold release case",
@@ -26,9 +28,11 @@ pub(super) async fn time_all(store: &Store, kept: &Kept) -> Result<Vec<(String, 
         ));
     }
     let mut copy = copy.start().await;
-    for writer in WRITERS {
-        let took = wall_time(&mut copy.cli(&Vec::from_iter(kept.fill(writer).split(' ')))).await?;
-        timings.push((format!("`{writer}`"), milliseconds(&[took])));
+    policy_file(copy.home.dir.path(), &json!({"sampling": {"percent": 10}}));
+    for words in COMMANDS {
+        let took =
+            wall_time(copy.cli(&Vec::from_iter(kept.fill(words).split(' '))).current_dir(&copy.home.dir)).await?;
+        timings.push((format!("`{words}`"), milliseconds(&[took])));
     }
     copy.process.terminate().await;
     Ok(timings)

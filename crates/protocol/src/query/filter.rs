@@ -5,7 +5,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tracekeep_policy::{Period, read_time};
+use tracekeep_policy::{Period, read_lone_time};
 
 use super::Question;
 
@@ -145,13 +145,20 @@ impl FromStr for Condition {
 pub fn moment(text: &str, into_day: i64, now: i64) -> Result<i64, &'static str> {
     let text = text.trim();
     let ago = || Some(now - text.parse::<Period>().ok()?.0.as_secs() as i64);
-    let written = || Some(read_time(text, None).ok()?.as_second() + if text.contains(':') { 0 } else { into_day });
+    let has_clock = text.contains(':') || text.split('T').skip(1).any(|rest| rest.starts_with(char::is_numeric));
+    let written = || Some(read_lone_time(text)?.as_second() + if has_clock { 0 } else { into_day });
     ago().or_else(written).ok_or("write a time as 2026-03-25, 2026-03-25T14:30Z or 30d")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_bare_date_reaches_to_the_end_of_its_day() {
+        let ends = ["1970-01-02", "2 Jan 1970", "1970-01-03 00:00", "19700103T000000Z", "1970-01-03T00Z", "1d"];
+        assert_eq!(ends.map(|text| moment(text, 86_400, 3 * 86_400)), [Ok(2 * 86_400); 6]);
+    }
 
     #[test]
     fn a_term_is_a_condition_only_if_it_starts_with_a_name() {
