@@ -1,4 +1,4 @@
-# `make demo` sets up all that it needs, given Rust, Python 3 and Node. `make test` also needs PostgreSQL, Chromium, and micromamba or SeaweedFS.
+# `make demo` sets up all that it needs, given Rust, Python 3 and Node. `make test` also needs PostgreSQL, Chromium, curl, and micromamba or SeaweedFS.
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(TARGET)/venv

@@ -52,12 +52,20 @@ fn limit(asked: Option<u32>, most: u32) -> Result<usize> {
 }
 
 pub(crate) async fn rows<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
-    Ok(rows_up_to(usize::MAX, query).await?.unwrap_or_default())
+    parsed(&lines(query).await?)
 }
 
 /// `None` if there are more, which shows before they take many times their size as values.
 pub(crate) async fn rows_up_to<T: DeserializeOwned>(most: usize, query: Query) -> Result<Option<Vec<T>>> {
-    let lines = query.fetch_bytes("JSONEachRow")?.collect().await?;
+    let lines = lines(query).await?;
     let fits = lines.iter().filter(|byte| **byte == b'\n').count() <= most;
-    Ok(fits.then(|| serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()).transpose()?)
+    fits.then(|| parsed(&lines)).transpose()
+}
+
+async fn lines(query: Query) -> Result<bytes::Bytes> {
+    Ok(query.fetch_bytes("JSONEachRow")?.collect().await?)
+}
+
+fn parsed<T: DeserializeOwned>(lines: &[u8]) -> Result<Vec<T>> {
+    Ok(serde_json::Deserializer::from_slice(lines).into_iter().collect::<Result<_, _>>()?)
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use tracekeep_tests::manual::{blocks, pages};
+use tracekeep_tests::manual::{blocks, commands, pages};
 use tracekeep_tests::{binary, files_under, output, repository};
 
 fn assert_chart_has(values: &str) {
@@ -44,8 +44,8 @@ async fn every_manifest_is_valid() {
 async fn every_command_has_the_options_that_it_is_shown_with() {
     let mut checked = 0;
     for (path, page) in pages() {
-        for line in blocks(&page, "sh").flat_map(str::lines) {
-            let command = line.split([';', '|', '#']).next().unwrap().split(" -- ").next().unwrap();
+        for line in commands(&page) {
+            let command = line.split([';', '|']).next().unwrap().split(" -- ").next().unwrap();
             let mut words = command.split_whitespace().skip_while(|word| *word == "kubectl");
             let Some(program) = words.next().filter(|first| first.starts_with("tracekeep")) else { continue };
             let names = words.clone().take(2).take_while(|word| {

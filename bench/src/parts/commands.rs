@@ -10,7 +10,6 @@ use crate::subjects::Rig;
 use crate::table::{Table, milliseconds};
 use crate::{Args, corpus, usage};
 
-const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 /// In this order, since the last three need what `run` stores. `AGENT` makes one turn of many calls.
 const COMMANDS: [(&str, &str); 7] = [
     ("redact --jsonl", "1,000 lines of 2 KB"),
@@ -31,7 +30,7 @@ pub(crate) async fn measure(rig: &Rig, args: &Args) -> Result<Table> {
             fs::write(dir.path().join(name), text)?;
         }
         for run in 0..args.runs {
-            let trace = format!("{}{scale:02}{run:03}", &TRACE[5..]);
+            let trace = format!("{scale:016x}{run:016x}");
             let agent = format!(
                 "curl --silent --fail --header traceparent:00-{trace}-00f067aa0ba902b7-01 --json @request.json \
                  http://{}/v1/chat/completions?n=[1-{}]",

@@ -94,7 +94,8 @@ pub(super) fn standard_spelling(written: &str) -> String {
 }
 
 pub(super) fn is_id(written: &str) -> bool {
-    FIELDS.iter().any(|(name, kind, ..)| *kind == Id && *name == standard_spelling(written))
+    let name = standard_spelling(written);
+    FIELDS.iter().any(|(known, kind, ..)| *kind == Id && *known == name)
 }
 
 /// What a field is for a whole trace, where that is not the same as for some span of it.
