@@ -180,4 +180,14 @@ mod tests {
         let authors: Vec<_> = changes.take_due(false).changes.into_iter().map(|change| change.by).collect();
         assert_eq!(authors, [Some("kim".into()), Some("max".into()), None]);
     }
+
+    #[test]
+    fn of_too_many_waiting_changes_the_oldest_is_dropped() {
+        let changes = Changes::default();
+        for generation in 0..=MAX_WAITING {
+            changes.applied("K", &serde_json::from_value(json!({"metadata": {"generation": generation}})).unwrap());
+        }
+        let waiting = &changes.state().waiting;
+        assert_eq!((waiting.len(), waiting[0].generation), (MAX_WAITING, 1));
+    }
 }

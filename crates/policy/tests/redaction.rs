@@ -154,3 +154,13 @@ fn a_faulty_schema_is_refused_with_the_field_and_the_fix() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn too_many_rules_and_too_long_a_pattern_are_refused() {
+    let (many, long) =
+        (["{name: a, words: [a]}"; 257].join(","), format!("{{name: a, pattern: {}}}", "a".repeat(4097)));
+    for (rules, limit) in [(many, "256"), (long, "4096")] {
+        let refusal = read_manifests(&schema("s", &format!("{{rules: [{rules}]}}"))).unwrap_err().to_string();
+        assert!(refusal.contains(limit), "{refusal}");
+    }
+}

@@ -182,3 +182,11 @@ fn under_a_floor_that_requires_it_no_pod_slips_away() {
     assert_eq!(guard_update(&mut swapped, &confined), Err(Refusal::SidecarImage));
     assert_eq!(guard_update(&mut debugged, &confined), Err(Refusal::ReservedUser("debug".into(), 7465)));
 }
+
+#[test]
+fn a_pod_whose_policies_are_too_large_is_refused() {
+    let route = |nth| json!({"name": format!("r{nth}"), "match": {"tools": [format!("{nth:0>60}")]}});
+    let policy = |nth| json!({"apiVersion": "tracekeep.dev/v1alpha1", "kind": "TracePolicy", "metadata": {"name": format!("p{nth}")}, "spec": {"routes": Vec::from_iter((0..50).map(route))}});
+    let all = read_manifests(&Value::from_iter((0..30).map(policy)).to_string()).unwrap().into_iter().collect();
+    assert_eq!(injected_under(&all, pod(&json!({})), &json!({})).unwrap_err(), Refusal::PolicyTooLarge);
+}

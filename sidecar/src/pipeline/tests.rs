@@ -1,5 +1,6 @@
 //! The rules for turns that depend on time and memory, with a made-up clock.
 
+mod limits;
 mod recalls;
 mod sampling;
 mod withheld;

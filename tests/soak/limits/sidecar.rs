@@ -149,3 +149,15 @@ async fn a_stream_with_too_much_output_is_relayed_whole_and_its_usage_is_exact()
         );
     }
 }
+
+#[tokio::test]
+async fn a_span_too_large_for_otlp_goes_without_its_text_and_a_long_fact_is_cut() {
+    let (url, sidecar) = (format!("http://{}/v1/chat/completions", start_mirror()), start_sidecar().await);
+    let asked = json!({"model": "m".repeat(300), "messages": [{"role": "user", "content": "word ".repeat(1 << 20)}]});
+    sidecar.client().post(url).json(&asked).send().await.unwrap().bytes().await.unwrap();
+    assert_within_the_cap(&sidecar.process);
+    let finished = sidecar.stop().await;
+    let call = finished.calls()[0];
+    assert!(call["gen_ai.request.model"] == "m".repeat(256) && !call.mentions("word word"));
+    assert!(call["tracekeep.keep.reason"].is_string());
+}

@@ -7,6 +7,8 @@ use futures::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tracekeep_protocol::budget::{LeaseId, Sync};
 use tracekeep_protocol::coverage::{Observation, Observed, seen};
 use tracekeep_protocol::credential::{Identity, Issuer};
@@ -53,6 +55,20 @@ async fn the_store_refuses_what_is_too_large_and_a_stalled_sender_holds_up_no_ot
         (ingest::PATH, &shop, packed(b"\x42\x03\x2a\x01\0"), 400, "control character"),
         (ingest::PATH, &shop, Batch::default().compress().unwrap(), 200, "missing"),
         ("/v1/dimensions", &root, many_values.into(), 413, "values"),
+        (
+            "/v1/dimensions",
+            &root,
+            json(json!({"dimension": "tool", "rows": [{"tool_name": "t".repeat(4097)}]})),
+            400,
+            "4096 bytes",
+        ),
+        (
+            TraceSearch::PATH,
+            &root,
+            json(json!({"filter": {"where": [{"field": "model", "op": "=", "value": "m".repeat(1025)}]}})),
+            400,
+            "1024 bytes",
+        ),
         ("/v1/sql", &root, b"[".repeat(100_000), 422, "JSON"),
         ("/v1/sql", &root, spaces(2 << 20), 413, "limit"),
         (
@@ -164,4 +180,27 @@ async fn a_flood_gets_429_and_other_callers_are_served() {
     };
     assert_eq!(refusal.headers()[RETRY_AFTER], "1");
     assert_eq!(store.row("SELECT 1").await, json!([1]));
+}
+
+#[tokio::test]
+async fn what_stalls_is_given_up_in_its_time_and_too_large_a_load_is_refused() {
+    let store = Store::start().await;
+    let (root, bank) = (store.root().token, store.credential("bank").await.1.token);
+    let handshake = async {
+        let mut client = TcpStream::connect(&store.listen).await.unwrap();
+        client.write_all(b"\x16\x03").await.unwrap();
+        tokio::time::timeout(PATIENCE, client.read_to_end(&mut Vec::new())).await.is_ok()
+    };
+    // The first takes all of its namespace's room, and the second waits for that.
+    let batch = async || {
+        let request = store.request(Method::POST, ingest::PATH, &bank).body(without_end("half"));
+        request.timeout(PATIENCE).send().await.unwrap().status().as_u16()
+    };
+    let load = store.request(Method::POST, "/v1/dimensions", &root).header(CONTENT_TYPE, "application/json");
+    let load = async { load.body(vec![b' '; (256 << 20) + 1]).send().await.unwrap().status().as_u16() };
+    let query = store.rows_as(&root, "SELECT count() FROM numbers(1e9) WHERE sleep(1) = 0");
+    let (is_closed, first, second, load, query) = tokio::join!(handshake, batch(), batch(), load, query);
+    assert_eq!((is_closed, first, second, load), (true, 503, 503, 413));
+    assert!(query.as_ref().is_err_and(|reason| reason.contains("TIMEOUT_EXCEEDED")), "{query:?}");
+    assert_within_the_cap(&store.process);
 }

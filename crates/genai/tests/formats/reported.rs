@@ -117,3 +117,9 @@ fn fuzzed_spans() {
         reported(&fields, vec![json!({"name": "gen_ai.choice", "attributes": fields})]);
     });
 }
+
+#[test]
+fn beyond_a_thousand_facts_the_agents_own_attributes_are_text() {
+    let numbers = Value::from_iter((0..1200).map(|nth| (format!("app.count{nth}"), nth)));
+    assert_eq!(content(&reported(&numbers, Vec::new()), Slot::Attributes)[0].as_object().unwrap().len(), 200);
+}

@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::exchange::{Exchange, assert_has};
 
@@ -54,4 +54,12 @@ fn a_multi_search_has_its_first_query_and_every_hit() {
         "gen_ai.retrieval.query.text": "returns", "tracekeep.retrieval.ids": ["a", "b"], "tracekeep.request.parameters": lines,
     });
     assert_has(&span, &expected);
+}
+
+#[test]
+fn only_the_first_thousand_hits_are_recorded() {
+    let matches = Vec::from_iter((0..1500).map(|nth| json!({"id": nth.to_string(), "score": 1.0})));
+    let span =
+        Exchange::new("index.test/query", json!({"vector": [0.5], "topK": 1500}), &json!({"matches": matches})).span();
+    assert_eq!(span["tracekeep.retrieval.ids"], Value::from_iter((0..1000).map(|nth| nth.to_string())));
 }
