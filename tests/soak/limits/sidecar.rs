@@ -161,3 +161,15 @@ async fn a_span_too_large_for_otlp_goes_without_its_text_and_a_long_fact_is_cut(
     assert!(call["gen_ai.request.model"] == "m".repeat(256) && !call.mentions("word word"));
     assert!(call["tracekeep.keep.reason"].is_string());
 }
+
+#[tokio::test]
+async fn too_large_a_head_is_refused_in_http2_too() {
+    let upstream = Upstream::standin();
+    let sidecar = Sidecar::start(&upstream, &json!({})).await;
+    let client = sidecar.trusting(&sidecar.read("state/bundle.pem"), true).build().unwrap();
+    let ask = |kib: usize| client.get("https://api.openai.com/none").header("x-long", "a".repeat(kib << 10)).send();
+    assert_eq!(ask(1).await.unwrap().version(), http::Version::HTTP_2);
+    assert!(ask(257).await.map_or_else(|error| !error.is_timeout(), |answer| answer.status() == 431));
+    assert_eq!(ask(1).await.unwrap().status(), 404);
+    assert_within_the_cap(&sidecar.process);
+}

@@ -204,3 +204,27 @@ async fn what_stalls_is_given_up_in_its_time_and_too_large_a_load_is_refused() {
     assert!(query.as_ref().is_err_and(|reason| reason.contains("TIMEOUT_EXCEEDED")), "{query:?}");
     assert_within_the_cap(&store.process);
 }
+
+#[tokio::test]
+async fn queries_that_together_take_too_much_memory_fail_with_the_reason() {
+    const HEAVY: &str = "SELECT sleep(3), sleep(2.9) FROM numbers(1) WHERE number IN (SELECT number FROM numbers(3e7))";
+    let store = Store::start().await;
+    let root = store.root().token;
+    let answers = join_all((0..8).map(|_| store.rows_as(&root, HEAVY))).await;
+    assert!(answers.iter().any(|it| it.as_ref().is_err_and(|why| why.contains("User memory limit"))), "{answers:?}");
+    assert_eq!(store.row("SELECT 1").await, json!([1]));
+}
+
+#[tokio::test]
+async fn a_batch_waits_while_four_namespaces_have_all_the_room() {
+    let (store, mut stalled) = (Store::start().await, Vec::new());
+    for namespace in ["a", "b", "c", "d"] {
+        let request = store.request(Method::POST, ingest::PATH, &store.credential(namespace).await.1.token);
+        stalled.push(tokio::spawn(request.body(without_end("half")).send()));
+    }
+    let has_to_wait =
+        async || tokio::time::timeout(Duration::from_secs(5), write(&store, Batch::default())).await.err();
+    eventually("the room to fill", has_to_wait).await;
+    stalled.iter().for_each(|sender| sender.abort());
+    write(&store, Batch::default()).await;
+}
