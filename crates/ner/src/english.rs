@@ -103,7 +103,8 @@ fn opening_word(text: &str, start: usize) -> Option<LatinWord> {
         Case::Lower => entry.has(Flag::LowerCaseName),
         Case::Initial | Case::Camel => false,
     };
-    let word = LatinWord::starting_at_if(text, start - prefix_length, is_wanted)?;
+    // Spelling alone never makes a word in lower case a name.
+    let word = LatinWord::starting_at_if(text, start - prefix_length, Entry::of_listed, is_wanted)?;
     let is_date = word.cue == Some(Cue::Ambiguous) && word.is_before_number(text);
     (word.can_be_in_name() && !is_date).then_some(word)
 }

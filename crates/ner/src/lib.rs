@@ -25,7 +25,9 @@ pub fn find(text: &str) -> Vec<Entity> {
     let mut entities = Vec::new();
     address::find(text, &mut entities);
     english::find(text, &mut entities);
-    chinese::find(text, &mut entities);
+    if !text.is_ascii() {
+        chinese::find(text, &mut entities);
+    }
     entities
 }
 

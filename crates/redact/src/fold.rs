@@ -42,8 +42,9 @@ impl<'a> Folded<'a> {
         let mut anchors = Vec::new();
         let mut copied = 0;
         let mut offset = 0;
-        while let Some(skipped) = ESCAPE_STARTS.first_in(&original.as_bytes()[offset..]) {
-            offset += skipped;
+        let mut escapes = ESCAPE_STARTS.cursor(original.as_bytes());
+        while let Some(escape) = escapes.next_from(offset) {
+            offset = escape;
             let Some(decoded) = decode_first_char(&original[offset..]) else {
                 offset += 1;
                 continue;

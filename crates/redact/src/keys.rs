@@ -2,13 +2,14 @@
 
 /// A key in lower case and without separators, so that `card_holder` and `cardHolder` are equal. Its
 /// bytes are stored last to first, since keys are compared by their endings.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct NormalizedKey(Vec<u8>);
 
 /// The keys that lead to a value in JSON, outermost first. `None` matches any key.
 pub(crate) type KeyPath = Vec<Option<NormalizedKey>>;
 
 /// One of the JSON keys that lead to a value.
+#[derive(Hash)]
 pub(crate) struct PathSegment {
     pub(crate) written: String,
     pub(crate) key: NormalizedKey,

@@ -7,18 +7,19 @@ mod key;
 mod search;
 mod spellings;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 pub use self::answer::Question;
-use self::filter::PrefixFilter;
+use self::filter::{FirstWordFilter, WordHead};
+use self::key::ValueKey;
 use self::spellings::KnownSpelling;
 use crate::finding::{Detection, Detector};
 
-/// A conversation learns no more spellings than this, which take some 5 MB. A value that is not
-/// learnt is still masked where it was found.
+/// A conversation learns no more spellings than this. A value that is not learnt is still masked
+/// where it was found.
 const MAX_SPELLINGS: usize = 50_000;
-/// An entry takes about this much memory beside its key.
-const ENTRY_BYTES: usize = 72;
+/// A number has a prefix for each digit, so these are bounded too. They take some 7 MB.
+const MAX_PREFIXES: usize = 225_000;
 
 /// A value that a text has shown to be personal. It has no `Debug`, so that it cannot be logged.
 pub struct PersonalValue {
@@ -41,11 +42,11 @@ enum ValueEvidence {
 /// What one conversation has shown. It has no `Debug`, so that it cannot be logged.
 #[derive(Default)]
 pub struct KnownValues {
-    /// The entries by their letters and digits in lower case. The order lets a search stop as soon
+    /// Each key, and its start up to each place where a text may split it. A search stops as soon
     /// as no key starts as the text does.
-    entries: BTreeMap<Box<str>, KnownEntry>,
-    prefixes: PrefixFilter,
-    key_bytes: usize,
+    prefixes: HashMap<ValueKey, KeyPrefix, foldhash::fast::RandomState>,
+    first_words: FirstWordFilter,
+    spellings: usize,
 }
 
 /// The values that were known at one time. A text that is redacted with the same snapshot always
@@ -56,6 +57,14 @@ pub struct KnownSnapshot<'a> {
     version: usize,
 }
 
+/// The start of one or more keys, or a whole one.
+struct KeyPrefix {
+    /// How many entries came before the first with this prefix.
+    position: u32,
+    entry: Option<KnownEntry>,
+}
+
+#[derive(Clone, Copy)]
 struct KnownEntry {
     detector: Detector,
     /// How many words the value was written in.
@@ -103,7 +112,7 @@ impl KnownValues {
     pub fn learn(&mut self, values: &[PersonalValue]) {
         let mut previous = None;
         for value in values {
-            if self.entries.len() >= MAX_SPELLINGS {
+            if self.spellings >= MAX_SPELLINGS || self.prefixes.len() >= MAX_PREFIXES {
                 return;
             }
             spellings::for_each(value, previous, &mut |spelling| {
@@ -117,7 +126,7 @@ impl KnownValues {
 
     /// Returns a number that rises whenever something is learnt, and is zero until then.
     pub fn version(&self) -> usize {
-        self.entries.len()
+        self.spellings
     }
 
     /// Returns the values that were known when [`Self::version`] returned `version`.
@@ -133,28 +142,76 @@ impl KnownValues {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.prefixes.memory_bytes() + self.key_bytes + self.entries.len() * ENTRY_BYTES
+        self.first_words.memory_bytes()
+            + self.prefixes.capacity() * size_of::<(ValueKey, KeyPrefix)>()
     }
 
     fn insert(&mut self, detector: Detector, spelling: KnownSpelling<'_>) {
-        let (key, words) = key::key_and_word_count(spelling.text);
-        if self.entries.contains_key(key.as_str()) {
+        let mut whole = ValueKey::EMPTY;
+        let mut words = 0_u8;
+        let mut is_number = false;
+        for (skipped, word) in key::words(spelling.text) {
+            whole = whole.extended(word);
+            words = words.saturating_add(u8::from(words == 0 || skipped > 0));
+            is_number = word.ends_with(|c: char| c.is_ascii_digit());
+        }
+        let prefix = self.prefixes.get(&whole);
+        if words == 0 || prefix.is_some_and(|prefix| prefix.entry.is_some()) {
             return;
         }
-        self.prefixes.insert(spelling.text, &key);
-        let entry = KnownEntry {
-            detector,
-            words,
-            is_ambiguous: spelling.is_ambiguous,
-            position: self.entries.len() as u32,
-        };
-        self.key_bytes += key.len();
-        self.entries.insert(key.into(), entry);
+
+        let mut prefix = (ValueKey::EMPTY, WordHead::default());
+        for (_, word) in key::words(spelling.text) {
+            if is_number {
+                // A number may be grouped in any way.
+                for character in word.split_inclusive(|_| true) {
+                    prefix = self.insert_prefix(prefix, character);
+                }
+            } else {
+                prefix = self.insert_prefix(prefix, word);
+            }
+        }
+        if let Some(prefix) = self.prefixes.get_mut(&whole) {
+            prefix.entry = Some(KnownEntry {
+                detector,
+                words,
+                is_ambiguous: spelling.is_ambiguous,
+                position: self.spellings as u32,
+            });
+        }
+        self.spellings += 1;
+    }
+
+    /// Adds the prefix that is a shorter one and some letters, and returns it.
+    fn insert_prefix(
+        &mut self,
+        shorter: (ValueKey, WordHead),
+        letters: &str,
+    ) -> (ValueKey, WordHead) {
+        let key = shorter.0.extended(letters);
+        let head = shorter.1.extended(letters);
+        self.prefixes.entry(key).or_insert_with(|| {
+            if head != shorter.1 {
+                self.first_words.insert(head);
+            }
+            KeyPrefix {
+                position: self.spellings as u32,
+                entry: None,
+            }
+        });
+        (key, head)
     }
 }
 
 impl KnownSnapshot<'_> {
     pub fn version(self) -> usize {
         self.version
+    }
+
+    /// Returns `None` if no key starts so, and else the entry that has just this key, if any does.
+    fn get(self, key: ValueKey) -> Option<Option<KnownEntry>> {
+        let was_known = |position: u32| (position as usize) < self.version;
+        let prefix = self.values.prefixes.get(&key)?;
+        was_known(prefix.position).then(|| prefix.entry.filter(|entry| was_known(entry.position)))
     }
 }

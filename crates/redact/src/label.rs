@@ -12,7 +12,7 @@ use self::words::TrailingWords;
 const MAX_PHRASE_BYTES: usize = 40;
 
 /// What a key says about its value. `label/phrases.txt` lists the keys of each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Label {
     /// `first_name`

@@ -11,7 +11,7 @@ use crate::fold::Folded;
 use crate::label::Label;
 
 /// What is known about a text from where it stands.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Hash)]
 pub(crate) struct TextContext {
     /// The label of the key in parsed JSON whose value the text is.
     pub(crate) label: Option<Label>,

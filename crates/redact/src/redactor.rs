@@ -1,10 +1,12 @@
 //! Finds and replaces what the built-in detectors and a set of schemas match in a text.
 
+mod clean_cache;
 mod scrub;
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use self::clean_cache::CleanCache;
 pub use self::scrub::{Redacted, Scrub, Scrubber};
 use crate::action::Action;
 use crate::action::Pseudonymizer;
@@ -27,6 +29,7 @@ pub struct Redactor {
     schemas: Vec<Schema>,
     pseudonymize: Box<Pseudonymizer>,
     secrets_only: bool,
+    clean: CleanCache,
 }
 
 impl Default for Redactor {
@@ -45,6 +48,7 @@ impl Redactor {
             schemas,
             pseudonymize: Box::new(pseudonymize),
             secrets_only: false,
+            clean: CleanCache::default(),
         }
     }
 
@@ -116,6 +120,25 @@ impl Redactor {
     /// Returns what the detectors and rules match in a text that the JSON keys in `path` lead to, in
     /// order and with overlaps merged. The personal values among them are added to `values`.
     fn find_at(
+        &self,
+        path: &[PathSegment],
+        context: TextContext,
+        text: &str,
+        values: &mut Vec<PersonalValue>,
+    ) -> Vec<Finding<'_>> {
+        let key = self.clean.key(path, context, text);
+        if key.is_some_and(|key| self.clean.contains(key)) {
+            return Vec::new();
+        }
+        let findings = self.scan(path, context, text, values);
+        if let Some(key) = key.filter(|_| findings.is_empty()) {
+            self.clean.insert(key);
+        }
+        findings
+    }
+
+    /// Does as [`Self::find_at`], without the cache.
+    fn scan(
         &self,
         path: &[PathSegment],
         context: TextContext,

@@ -1,4 +1,4 @@
-//! Looks for classes of bytes sixteen at a time, with the vector instructions that every x86-64 and
+//! Looks for classes of bytes a block at a time, with the vector instructions that every x86-64 and
 //! arm64 processor has.
 
 use std::ops::{Range, RangeInclusive};
@@ -6,94 +6,133 @@ use std::ops::{Range, RangeInclusive};
 use wide::u8x16;
 
 const LANES: usize = 16;
+/// A block has a bit in a `u64` for each byte. The larger it is, the fewer branches are mispredicted.
+const BLOCK: usize = 64;
 
 /// A set of bytes. It must not contain zero, which pads the last block of a text.
 pub(crate) struct ByteClass<const N: usize>(pub(crate) [RangeInclusive<u8>; N]);
 
+/// Goes forwards through the bytes of a text that are in a class, and classifies each block once.
+pub(crate) struct ByteCursor<'a, const N: usize> {
+    class: ByteClass<N>,
+    bytes: &'a [u8],
+    block_start: usize,
+    mask: u64,
+}
+
 impl<const N: usize> ByteClass<N> {
-    /// Returns the offset of the first byte that is in the class.
-    #[inline]
-    pub(crate) fn first_in(&self, bytes: &[u8]) -> Option<usize> {
-        self.masks(bytes)
-            .find(|(_, mask)| *mask != 0)
-            .map(|(offset, mask)| offset + mask.trailing_zeros() as usize)
+    #[inline(always)]
+    pub(crate) fn cursor(self, bytes: &[u8]) -> ByteCursor<'_, N> {
+        ByteCursor {
+            mask: self.mask(bytes),
+            class: self,
+            bytes,
+            block_start: 0,
+        }
     }
 
-    /// Calls `on_run` with each unbroken run of at least `min_length` bytes of the class. Runs inside
-    /// one block are not seen, so `min_length` must be over sixteen.
-    #[inline]
+    /// Calls `on_run` with each unbroken run of at least `min_length` bytes of the class, which must
+    /// be over sixteen.
+    #[inline(always)]
     pub(crate) fn for_each_long_run(
         &self,
         bytes: &[u8],
         min_length: usize,
         mut on_run: impl FnMut(Range<usize>),
     ) {
-        let mut start = 0;
-        let mut on_block = |offset: usize, mask: u16| {
-            if mask == u16::MAX {
-                return;
+        // Blocks overlap, so that sixteen bytes in a row lie whole in one of them.
+        let mut offset = 0;
+        while offset + min_length <= bytes.len() {
+            let mask = self.mask(&bytes[offset..]);
+            let sixteen_in_a_row = [1, 2, 4, 8]
+                .iter()
+                .fold(mask, |run, shift| run & run >> shift);
+            if sixteen_in_a_row == 0 {
+                offset += BLOCK - LANES;
+                continue;
             }
-            let end = offset + mask.trailing_ones() as usize;
-            if end - start >= min_length {
-                on_run(start..end);
+            let start = offset + sixteen_in_a_row.trailing_zeros() as usize;
+            offset = start + self.run_length(&bytes[start..]);
+            if offset - start >= min_length {
+                on_run(start..offset);
             }
-            start = offset + LANES - mask.leading_ones() as usize;
-        };
-
-        // The chain in `masks` keeps the compiler from inlining the class's bounds into this loop.
-        let (blocks, rest) = bytes.as_chunks::<LANES>();
-        let mut padded_rest = [0; LANES];
-        padded_rest[..rest.len()].copy_from_slice(rest);
-        for index in 0..=blocks.len() {
-            let block = blocks.get(index).unwrap_or(&padded_rest);
-            on_block(index * LANES, self.mask(u8x16::from_array(*block)));
         }
     }
 
     /// Calls `on_start` with the offset at which each run of bytes of the class starts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_each_run_start(&self, bytes: &[u8], mut on_start: impl FnMut(usize)) {
         let mut carry = 0;
-        self.masks(bytes).for_each(|(offset, mask)| {
+        for offset in (0..bytes.len()).step_by(BLOCK) {
+            let mask = self.mask(&bytes[offset..]);
             let mut starts = mask & !(mask << 1 | carry);
-            carry = mask >> (LANES - 1);
+            carry = mask >> (BLOCK - 1);
             while starts != 0 {
                 on_start(offset + starts.trailing_zeros() as usize);
                 starts &= starts - 1;
             }
-        });
+        }
     }
 
-    /// Returns each block's offset and mask. At least one clear bit follows that of the last byte.
-    #[inline]
-    fn masks(&self, bytes: &[u8]) -> impl Iterator<Item = (usize, u16)> {
-        let (blocks, rest) = bytes.as_chunks::<LANES>();
-        let padded_rest = || std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(0));
-        blocks
-            .iter()
-            .copied()
-            .chain(std::iter::once_with(padded_rest))
-            .map(|block| self.mask(u8x16::from_array(block)))
-            .enumerate()
-            .map(|(index, mask)| (index * LANES, mask))
-    }
-
-    /// Returns a bit for each byte of the block, which is set if the byte is in the class.
-    #[inline]
-    fn mask(&self, block: u8x16) -> u16 {
-        let within = |range: &RangeInclusive<u8>| {
-            let first = u8x16::splat(*range.start());
-            if range.start() == range.end() {
-                return block.simd_eq(first);
+    #[inline(always)]
+    fn run_length(&self, bytes: &[u8]) -> usize {
+        let mut length = 0;
+        loop {
+            let ones = self.mask(&bytes[length..]).trailing_ones() as usize;
+            length += ones;
+            if ones < BLOCK {
+                return length;
             }
-            let last = u8x16::splat(*range.end());
-            block.max(first).min(last).simd_eq(block)
-        };
-        self.0
-            .iter()
-            .fold(u8x16::splat(0), |any, range| any | within(range))
-            .to_bitmask() as u16
+        }
     }
+
+    /// Returns a bit for each byte of the first block, which is set if the byte is in the class.
+    #[inline(always)]
+    fn mask(&self, bytes: &[u8]) -> u64 {
+        let block = match bytes.first_chunk() {
+            Some(block) => block,
+            None => &padded(bytes),
+        };
+        let (quarters, _) = block.as_chunks::<LANES>();
+        let bits = |index: usize| self.lane_mask(quarters[index]) << (index * LANES);
+        bits(0) | bits(1) | bits(2) | bits(3)
+    }
+
+    #[inline(always)]
+    fn lane_mask(&self, lanes: [u8; LANES]) -> u64 {
+        let lanes = u8x16::from_array(lanes);
+        let mut any = u8x16::splat(0);
+        for range in &self.0 {
+            let first = u8x16::splat(*range.start());
+            let last = u8x16::splat(*range.end());
+            any |= lanes.max(first).min(last).simd_eq(lanes);
+        }
+        any.to_bitmask().into()
+    }
+}
+
+impl<const N: usize> ByteCursor<'_, N> {
+    /// Returns the offset of the first byte of the class at or after `from`, which must never fall.
+    #[inline(always)]
+    pub(crate) fn next_from(&mut self, from: usize) -> Option<usize> {
+        let passed = from.saturating_sub(self.block_start);
+        if passed < BLOCK {
+            self.mask &= u64::MAX << passed;
+        } else {
+            self.mask = 0;
+        }
+        while self.mask == 0 {
+            self.block_start = from.max(self.block_start + BLOCK);
+            self.mask = self.class.mask(self.bytes.get(self.block_start..)?);
+        }
+        Some(self.block_start + self.mask.trailing_zeros() as usize)
+    }
+}
+
+fn padded(bytes: &[u8]) -> [u8; BLOCK] {
+    let mut block = [0; BLOCK];
+    block[..bytes.len()].copy_from_slice(bytes);
+    block
 }
 
 #[cfg(test)]
@@ -102,30 +141,36 @@ mod tests {
 
     #[test]
     fn a_scan_by_blocks_finds_what_a_scan_by_bytes_finds() {
-        let class = ByteClass([b'0'..=b'9', 0xE2..=0xE2]);
-        let is_in_class = |byte: &u8| class.0.iter().any(|range| range.contains(byte));
+        const CLASS: ByteClass<2> = ByteClass([b'0'..=b'9', 0xE2..=0xE2]);
+        let is_in_class = |byte: &u8| CLASS.0.iter().any(|range| range.contains(byte));
         let mut random = fastrand::Rng::with_seed(1);
 
         for _ in 0..2000 {
             let mut bytes = Vec::new();
-            for _ in 0..random.u8(..6) {
+            for _ in 0..random.u8(..12) {
                 let byte = b"/09:\xE2\xE3"[random.usize(..6)];
-                bytes.extend(std::iter::repeat_n(byte, random.usize(..34)));
+                bytes.extend(std::iter::repeat_n(byte, random.usize(..70)));
             }
-            assert_eq!(class.first_in(&bytes), bytes.iter().position(is_in_class));
+            let mut cursor = CLASS.cursor(&bytes);
+            let mut from = 0;
+            while from <= bytes.len() {
+                let expected = (from..bytes.len()).find(|at| is_in_class(&bytes[*at]));
+                assert_eq!(cursor.next_from(from), expected);
+                from = expected.unwrap_or(bytes.len()) + random.usize(1..100);
+            }
 
             let expected: Vec<_> = bytes
                 .split(|byte| !is_in_class(byte))
                 .filter(|run| run.len() >= 17)
                 .collect();
             let mut runs = Vec::new();
-            class.for_each_long_run(&bytes, 17, |run| runs.push(&bytes[run]));
+            CLASS.for_each_long_run(&bytes, 17, |run| runs.push(&bytes[run]));
             assert_eq!(runs, expected);
 
             let is_start =
                 |at: &usize| is_in_class(&bytes[*at]) && (*at == 0 || !is_in_class(&bytes[at - 1]));
             let mut starts = Vec::new();
-            class.for_each_run_start(&bytes, |start| starts.push(start));
+            CLASS.for_each_run_start(&bytes, |start| starts.push(start));
             assert_eq!(starts, Vec::from_iter((0..bytes.len()).filter(is_start)));
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use wide::u8x16;
+
 use super::lexicon::Hanzi;
 
 /// Every character of a run takes this many bytes in UTF-8.
@@ -10,8 +12,7 @@ const WIDTH: usize = 3;
 const LONGEST_RUN: usize = 4096;
 /// Few runs are longer, so a buffer of this size seldom has to grow.
 pub(super) const USUAL_RUN: usize = 32;
-/// The compiler tests a block of this many bytes with a few vector instructions.
-const BLOCK: usize = 32;
+const LANES: usize = 16;
 
 /// Han characters with nothing between them, and their place in the text.
 pub(super) struct HanRun<'a> {
@@ -68,8 +69,12 @@ pub(super) fn for_each(text: &str, mut on_run: impl FnMut(&HanRun<'_>)) {
 /// Returns the offset of the first byte that could start a Han character.
 fn first_lead_byte(bytes: &[u8]) -> Option<usize> {
     let is_lead = |byte: &u8| (0xE4..=0xE9).contains(byte);
-    let has_lead = |block: &[u8; BLOCK]| block.iter().fold(false, |any, byte| any | is_lead(byte));
-    let blocks = bytes.as_chunks::<BLOCK>().0;
-    let skipped = BLOCK * blocks.iter().take_while(|block| !has_lead(block)).count();
+    let has_lead = |block: &[u8; LANES]| {
+        let lanes = u8x16::from_array(*block);
+        let clamped = lanes.max(u8x16::splat(0xE4)).min(u8x16::splat(0xE9));
+        clamped.simd_eq(lanes).to_bitmask() != 0
+    };
+    let blocks = bytes.as_chunks::<LANES>().0;
+    let skipped = LANES * blocks.iter().take_while(|block| !has_lead(block)).count();
     Some(skipped + bytes[skipped..].iter().position(is_lead)?)
 }

@@ -33,8 +33,6 @@ const TRAVEL_WORDS: &[&str] = &[
     "departs",
     "train",
 ];
-/// An institution's name is looked for this many words ahead, as in "Logan International Airport".
-const INSTITUTION_WORDS: usize = 2;
 
 /// Returns `None` if the name is part of an identifier. `previous_end` is the end of the last name found.
 pub(super) fn score(text: &str, name: &Name, previous_end: Option<usize>) -> Option<i32> {
@@ -72,13 +70,13 @@ struct Context<'a> {
 impl Context<'_> {
     fn left(&self) -> i32 {
         let first = self.name.first();
-        let Some(word) = LatinWord::before(self.text, first.start) else {
+        let Some(word) = LatinWord::cue_before(self.text, first.start) else {
             return 0;
         };
         let gap = &self.text[word.end..first.start];
         let is_adjacent = gap == " ";
         let is_addressed = gap.bytes().all(|byte| b" ,!-\r\n".contains(&byte));
-        let earlier = || LatinWord::before(self.text, word.start);
+        let earlier = || LatinWord::cue_before(self.text, word.start);
         match word.cue {
             Some(Cue::Title) if matches!(gap, " " | "." | ". ") => self.after_title(&word),
             Some(Cue::Greeting | Cue::Closing) if is_addressed => self.as_addressee(gap),
@@ -202,7 +200,7 @@ impl Context<'_> {
         if self.after.starts_with(" <") {
             return WEAK;
         }
-        let Some(next) = LatinWord::after(self.text, last.end) else {
+        let Some(next) = LatinWord::cue_after(self.text, last.end) else {
             return 0;
         };
         let is_code = |length: usize| {
@@ -246,19 +244,20 @@ impl Context<'_> {
 
     /// Tells whether the name and the words from `next` on are the name of a place or an organisation.
     fn opens_institution(&self, next: LatinWord) -> bool {
-        let following = |word: &LatinWord| {
-            LatinWord::after(self.text, word.end)
-                .filter(|next| &self.text[word.end..next.start] == " ")
-        };
-        let mut capitalised = std::iter::successors(Some(next), following)
-            .take(INSTITUTION_WORDS)
-            .take_while(|word| word.case != Case::Lower);
+        if next.case == Case::Lower {
+            return !self.name.is_one_word() && next.cue == Some(Cue::Institution);
+        }
         let is_institution = |word: LatinWord| word.cue == Some(Cue::Institution);
+        // "Logan International Airport" takes a second word to tell.
+        let second = || {
+            LatinWord::cue_after(self.text, next.end)
+                .filter(|word| &self.text[next.end..word.start] == " " && word.case != Case::Lower)
+        };
         if self.name.is_one_word() {
-            capitalised.any(is_institution)
+            is_institution(next) || second().is_some_and(is_institution)
         } else {
             // A full name may have a job after it, as in "Ann Lee Software Engineer".
-            is_institution(next) && capitalised.all(is_institution)
+            is_institution(next) && second().is_none_or(is_institution)
         }
     }
 

@@ -72,13 +72,26 @@ impl Entry {
 
     /// Looks up a word in lower case. One that no source has is judged by its parts or its spelling.
     pub(super) fn of(word: &[u8]) -> Self {
-        Self::find(word).unwrap_or_else(|| {
-            let parts = word.split(|byte| *byte == b'-');
-            parts
-                .map(|part| Self::find(part).unwrap_or_else(|| Self::from_spelling(part)))
-                .reduce(Self::joined)
-                .unwrap_or_default()
-        })
+        Self::find_or(word, Self::from_spelling)
+    }
+
+    /// Does as [`Self::of`], but gives no score and no flag for what no source has.
+    pub(super) fn of_listed(word: &[u8]) -> Self {
+        Self::find_or(word, |_| Self::default())
+    }
+
+    fn find_or(word: &[u8], guess: impl Fn(&[u8]) -> Self) -> Self {
+        if let Some(entry) = Self::find(word) {
+            return entry;
+        }
+        if !word.contains(&b'-') {
+            return guess(word);
+        }
+        let parts = word.split(|byte| *byte == b'-');
+        parts
+            .map(|part| Self::find(part).unwrap_or_else(|| guess(part)))
+            .reduce(Self::joined)
+            .unwrap_or_default()
     }
 
     pub(super) fn has(self, flag: Flag) -> bool {

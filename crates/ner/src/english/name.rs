@@ -224,10 +224,11 @@ impl Name {
         while self.length < MOST_WORDS
             && self.first().case != Case::Lower
             && text[..self.first().start].ends_with([' ', '.'])
-            && let Some(previous) = LatinWord::before(text, self.first().start)
+            && let Some(previous) = LatinWord::cue_before(text, self.first().start)
             && previous.start >= floor
             && are_adjacent(text, &previous, self.first())
             && self.is_opened_by(text, &previous)
+            && let Some(previous) = LatinWord::before(text, self.first().start)
         {
             self.words.copy_within(..self.length, 1);
             self.words[0] = previous;

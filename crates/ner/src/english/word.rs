@@ -1,5 +1,7 @@
 //! Reads one word of Latin script, with what the lexicon and the cue lists say of it.
 
+use std::ops::Range;
+
 use super::cue::Cue;
 use super::lexicon::{Entry, Flag, SURE};
 
@@ -39,14 +41,16 @@ pub(super) struct LatinWord {
 impl LatinWord {
     /// Returns `None` unless a word starts at `start`.
     pub(super) fn starting_at(text: &str, start: usize) -> Option<Self> {
-        Self::starting_at_if(text, start, |_, _| true)
+        Self::starting_at_if(text, start, Entry::of, |_, _| true)
     }
 
     /// Like [`Self::starting_at`], but spends no more on a word that `is_wanted` turns down.
+    /// `judge_lower_case` gives the entry of a word in lower case.
     #[inline]
     pub(super) fn starting_at_if(
         text: &str,
         start: usize,
+        judge_lower_case: impl Fn(&[u8]) -> Entry,
         is_wanted: impl Fn(Case, Entry) -> bool,
     ) -> Option<Self> {
         if text[..start].ends_with(is_letter) {
@@ -57,6 +61,7 @@ impl LatinWord {
         let entry = match spelling.case {
             Case::Initial => Entry::default(),
             Case::Camel => Entry::find(spelling.lower_case).unwrap_or_default(),
+            Case::Lower => judge_lower_case(spelling.lower_case),
             _ => Entry::of(spelling.lower_case),
         };
         // "MaryAnn" is a name, though it has no prefix that explains its capital.
@@ -82,19 +87,21 @@ impl LatinWord {
         Self::starting_at(text, next_start(text, offset)?)
     }
 
+    /// Like [`Self::after`], but a word in lower case gets only its cue, and no entry.
+    pub(super) fn cue_after(text: &str, offset: usize) -> Option<Self> {
+        Self::starting_at_if(text, next_start(text, offset)?, no_entry, |_, _| true)
+    }
+
     /// Returns the last run of letters before `offset`, if only a little space and punctuation follow it.
     pub(super) fn before(text: &str, offset: usize) -> Option<Self> {
-        let floor = text.floor_char_boundary(offset.saturating_sub(LONGEST_GAP + LONGEST_WORD));
-        let gapless =
-            text[floor..offset].trim_end_matches(|character: char| !character.is_alphanumeric());
-        let end = floor + gapless.len();
-        if offset - end > LONGEST_GAP {
-            return None;
-        }
-        Self::starting_at(
-            &text[..end],
-            floor + gapless.trim_end_matches(is_letter).len(),
-        )
+        let word = previous_range(text, offset)?;
+        Self::starting_at(&text[..word.end], word.start)
+    }
+
+    /// Like [`Self::before`], but a word in lower case gets only its cue, and no entry.
+    pub(super) fn cue_before(text: &str, offset: usize) -> Option<Self> {
+        let word = previous_range(text, offset)?;
+        Self::starting_at_if(&text[..word.end], word.start, no_entry, |_, _| true)
     }
 
     pub(super) fn is_before_number(&self, text: &str) -> bool {
@@ -123,6 +130,18 @@ impl LatinWord {
     pub(super) fn can_be_in_name(&self) -> bool {
         self.case != Case::Camel && self.cue.is_none_or(Cue::can_be_in_name)
     }
+}
+
+fn no_entry(_: &[u8]) -> Entry {
+    Entry::default()
+}
+
+fn previous_range(text: &str, offset: usize) -> Option<Range<usize>> {
+    let floor = text.floor_char_boundary(offset.saturating_sub(LONGEST_GAP + LONGEST_WORD));
+    let gapless =
+        text[floor..offset].trim_end_matches(|character: char| !character.is_alphanumeric());
+    let end = floor + gapless.len();
+    (offset - end <= LONGEST_GAP).then(|| floor + gapless.trim_end_matches(is_letter).len()..end)
 }
 
 /// Returns the offset of the next letter or digit, if only a little space and punctuation come first.

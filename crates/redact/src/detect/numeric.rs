@@ -21,9 +21,10 @@ pub(super) fn find(text: &str, key: &str, detections: &mut Vec<Detection>) {
     national_id::mrz::find(bytes, detections);
 
     let mut offset = 0;
-    while let Some(skipped) = DIGITS.first_in(&bytes[offset..]) {
+    let mut digits = DIGITS.cursor(bytes);
+    while let Some(digit) = digits.next_from(offset) {
         let mut buffer = [const { 0..0 }; MAX_GROUPS];
-        let groups = read_groups(bytes, offset + skipped, &mut buffer);
+        let groups = read_groups(bytes, digit, &mut buffer);
         let next_in_list = || continue_phone_list(text, detections.last()?, groups);
         match detect(text, groups, key).or_else(next_in_list) {
             Some(detection) => {

@@ -60,13 +60,16 @@ pub(super) fn find(folded: &Folded<'_>, detections: &mut Vec<Detection>) {
 /// Returns whether what looks like a person's name is in the value of a key such as `brand`.
 pub(crate) fn is_name_of_a_thing(text: &str, name: &Range<usize>) -> bool {
     let offset = name.start;
-    let from = text.ceil_char_boundary(offset.saturating_sub(RECORD_REACH_BYTES));
-    let Some(distance) = text[from..offset].rfind([':', '=', '\n', ',']) else {
+    let from = offset.saturating_sub(RECORD_REACH_BYTES);
+    let before = &text.as_bytes()[from..offset];
+    let Some(distance) = memchr::memrchr2(b':', b'=', before) else {
         return false;
     };
+    if memchr::memchr2(b'\n', b',', &before[distance..]).is_some() {
+        return false;
+    }
     let separator = from + distance;
-    let label = label_at(text, separator).filter(|_| text[separator..].starts_with([':', '=']));
-    let Some(label @ (Label::Thing | Label::Name)) = label else {
+    let Some(label @ (Label::Thing | Label::Name)) = label_at(text, separator) else {
         return false;
     };
     let start = value_start(text, separator);

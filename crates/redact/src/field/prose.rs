@@ -40,8 +40,8 @@ pub(super) fn find(text: &str, detections: &mut Vec<Detection>) {
 
     let bytes = text.as_bytes();
     let mut offset = 0;
-    while let Some(skipped) = DIGITS.first_in(&bytes[offset..]) {
-        let digit = offset + skipped;
+    let mut digits = DIGITS.cursor(bytes);
+    while let Some(digit) = digits.next_from(offset) {
         let found = find_around_digit(text, digit)
             .or_else(|| find_corrected_date(text, digit, detections.last()?))
             .or_else(|| find_date_before_birth(text, digit));

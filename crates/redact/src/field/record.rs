@@ -3,7 +3,7 @@
 use crate::label::Label;
 
 /// The record that a field is in: an object, a block of lines or a table's row.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Hash)]
 pub(crate) struct Record {
     /// The label of the key that holds the record.
     pub(crate) parent: Option<Label>,

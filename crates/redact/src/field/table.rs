@@ -96,8 +96,11 @@ fn find_in_lines(folded: &Folded<'_>, detections: &mut Vec<Detection>) {
         let cells = split_header(text, line, delimiter);
         // The first line of two columns may be a header as well as a label and its value.
         let is_below_header = previous_pair == Some(delimiter);
-        let may_be_pair = is_below_header || !ends_in_common_words(text, &cells);
-        let is_pair = may_be_pair && judge_pair(text, &cells, delimiter, detections);
+        let before = detections.len();
+        let is_pair = judge_pair(text, &cells, delimiter, detections);
+        if is_pair && !is_below_header && ends_in_common_words(text, &cells) {
+            detections.truncate(before);
+        }
         if !(is_pair && is_below_header) {
             table = Header::read(text, &cells).map(|header| (header, delimiter));
         }
@@ -107,11 +110,13 @@ fn find_in_lines(folded: &Folded<'_>, detections: &mut Vec<Detection>) {
 
 /// Finds `(first_name, dob) VALUES ('Mia', …)`, and `[["first_name", "dob"], ["Mia", …]]`.
 fn find_in_brackets(text: &str, detections: &mut Vec<Detection>) {
-    let bytes = text.as_bytes();
+    let mut brackets = BRACKETS.cursor(text.as_bytes());
     let mut offset = 0;
-    while let Some(skipped) = BRACKETS.first_in(&bytes[offset..]) {
-        let open = offset + skipped;
+    while let Some(open) = brackets.next_from(offset) {
         offset = open + 1;
+        if !may_open_header(&text.as_bytes()[offset..]) {
+            continue;
+        }
         let Some((cells, end)) = bracketed_cells(text, open, MAX_HEADER_BYTES) else {
             continue;
         };
@@ -143,6 +148,23 @@ fn find_in_brackets(text: &str, detections: &mut Vec<Detection>) {
             };
             row_start = next;
         }
+    }
+}
+
+/// Rules out most calls and remarks, which start with no quote and have no `VALUES` after them.
+fn may_open_header(inside: &[u8]) -> bool {
+    let inside = &inside[..inside.len().min(MAX_HEADER_BYTES)];
+    if matches!(inside.trim_ascii_start(), [b'"' | b'\'' | b'`', ..]) {
+        return true;
+    }
+    // A heading in quotes may have a bracket in it, and then the row has to be read properly.
+    let is_mark = |byte: &u8| matches!(byte, b'(' | b')' | b'[' | b']' | b'"' | b'\'');
+    match inside.iter().position(is_mark).map(|at| &inside[at..]) {
+        Some([b')' | b']', after @ ..]) => {
+            matches!(after.trim_ascii_start(), [b'v' | b'V', ..] | [])
+        }
+        Some([b'"' | b'\'', ..]) => true,
+        _ => false,
     }
 }
 

@@ -1,9 +1,8 @@
 //! Finds known values in a text, in any letter case and however their words are separated.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Bound;
+use std::hash::{BuildHasher, Hash, Hasher};
 
-use super::key::{MAX_VALUE_BYTES, MIN_REGROUPED_BYTES, next_word, push_lower_case};
+use super::key::{MAX_VALUE_BYTES, MIN_REGROUPED_BYTES, ValueKey, words};
 use super::{KnownEntry, KnownSnapshot};
 use crate::field::Date;
 use crate::finding::{Detection, Detector};
@@ -23,25 +22,25 @@ impl KnownSnapshot<'_> {
     /// snapshots with the same hash mask the same parts of the text, and of any JSON string in it.
     pub fn hash_matches(self, text: &str) -> Option<u64> {
         let text = Folded::new(text).text;
-        let mut hasher = None;
-        let mut key = String::new();
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        let mut has_match = false;
         for start in self.candidates(&text) {
             if let Some(date) = self.date_around(&text, start) {
-                date.range
-                    .hash(hasher.get_or_insert_with(DefaultHasher::new));
+                date.range.hash(&mut hasher);
+                has_match = true;
             }
-            self.for_each_match_at(&text, start, &mut key, |entry, end, _| {
-                let facts = (entry.detector.name(), entry.words, entry.is_ambiguous);
-                (start, end, facts).hash(hasher.get_or_insert_with(DefaultHasher::new));
+            self.for_each_match_at(&text, start, |entry, end, _| {
+                let facts = (entry.detector, entry.words, entry.is_ambiguous);
+                (start, end, facts).hash(&mut hasher);
+                has_match = true;
             });
         }
-        hasher.map(|hasher| hasher.finish())
+        has_match.then(|| hasher.finish())
     }
 
     /// Returns where the known values stand in a folded text, in order.
     pub(crate) fn find(self, text: &str) -> Vec<Detection> {
         let mut detections = Vec::<Detection>::new();
-        let mut key = String::new();
         for start in self.candidates(text) {
             let previous = detections.last_mut();
             if previous
@@ -51,7 +50,7 @@ impl KnownSnapshot<'_> {
                 continue;
             }
             let mut longest = None;
-            self.for_each_match_at(text, start, &mut key, |entry, end, words| {
+            self.for_each_match_at(text, start, |entry, end, words| {
                 if entry.matches(&text[..start], &text[start..end], &text[end..], words) {
                     longest = Some(entry.detector.labelled_detection(start..end));
                 }
@@ -86,15 +85,18 @@ impl KnownSnapshot<'_> {
             return starts;
         }
         let bytes = text.as_bytes();
-        let prefixes = &self.values.prefixes;
-        let mut try_start = |start: usize| {
-            if prefixes.may_start(&bytes[start..]) {
+        let filter = &self.values.first_words;
+        ASCII_WORDS.for_each_run_start(bytes, |start| {
+            if filter.may_start_ascii(&bytes[start..]) {
                 starts.push(start);
             }
-        };
-        ASCII_WORDS.for_each_run_start(bytes, &mut try_start);
-        if prefixes.has_non_ascii() {
-            LEADING_BYTES.for_each_run_start(bytes, &mut try_start);
+        });
+        if filter.has_non_ascii() {
+            LEADING_BYTES.for_each_run_start(bytes, |start| {
+                if filter.may_start_non_ascii(&text[start..]) {
+                    starts.push(start);
+                }
+            });
             starts.sort();
         }
         starts
@@ -112,11 +114,7 @@ impl KnownSnapshot<'_> {
         ) {
             return None;
         }
-        let from_year = (Bound::Included(&text[year..year + 4]), Bound::Unbounded);
-        let (first, _) = self.values.entries.range::<str, _>(from_year).next()?;
-        if !first.starts_with(&text[year..year + 4]) {
-            return None;
-        }
+        self.get(ValueKey::EMPTY.extended(&text[year..year + 4]))?;
 
         let starts_word = |start: &usize| {
             bytes[*start].is_ascii_alphanumeric()
@@ -125,9 +123,8 @@ impl KnownSnapshot<'_> {
                     .is_some_and(u8::is_ascii_alphanumeric)
         };
         let is_known = |form: String| {
-            self.values.entries.get(form.as_str()).is_some_and(|entry| {
-                entry.detector == Detector::BirthDate && (entry.position as usize) < self.version
-            })
+            let entry = self.get(ValueKey::EMPTY.extended(&form)).flatten();
+            entry.is_some_and(|entry| entry.detector == Detector::BirthDate)
         };
         let mut starts = (year.saturating_sub(MAX_BYTES_BEFORE_YEAR)..=year).filter(starts_word);
         starts.find_map(|start| {
@@ -145,33 +142,36 @@ impl KnownSnapshot<'_> {
         self,
         text: &str,
         start: usize,
-        key: &mut String,
-        mut on_match: impl FnMut(&KnownEntry, usize, usize),
+        mut on_match: impl FnMut(KnownEntry, usize, usize),
     ) {
         if text[..start].ends_with(is_word_character) && !text[start..].starts_with(is_han) {
             return;
         }
 
-        key.clear();
-        let mut words = 0;
+        let mut key = ValueKey::EMPTY;
+        let mut count = 0;
         let mut end = start;
-        while end - start < MAX_VALUE_BYTES
-            && let Some((skipped, word)) = next_word(&text[end..])
-        {
-            if skipped > MAX_SEPARATOR_BYTES || (words == 0 && skipped > 0) {
+        let mut misses = 0;
+        for (skipped, word) in words(&text[start..]) {
+            if skipped > MAX_SEPARATOR_BYTES || (count == 0 && skipped > 0) {
                 break;
             }
-            words += usize::from(words == 0 || skipped > 0);
+            count += usize::from(count == 0 || skipped > 0);
             end += skipped + word.len();
-            push_lower_case(key, word);
+            key = key.extended(word);
 
-            let from_key = (Bound::Included(key.as_str()), Bound::Unbounded);
-            let next = self.values.entries.range::<str, _>(from_key).next();
-            let Some((known, entry)) = next.filter(|(known, _)| known.starts_with(&**key)) else {
+            let prefix = self.get(key);
+            if let Some(Some(entry)) = prefix {
+                on_match(entry, end, count);
+            }
+            // The value that is known as `miali` has no prefix at the capital in `MiaLi`.
+            let is_inside_word =
+                word.ends_with(is_word_character) && text[end..].starts_with(is_word_character);
+            misses += usize::from(prefix.is_none());
+            if (prefix.is_none() && (misses > 1 || !is_inside_word))
+                || end - start >= MAX_VALUE_BYTES
+            {
                 break;
-            };
-            if known.len() == key.len() && (entry.position as usize) < self.version {
-                on_match(entry, end, words);
             }
         }
     }

@@ -53,16 +53,27 @@ const SETTERS: &str = "add append default define env fetch get getenv header pro
 /// A sentence about an option goes on with one of these words.
 const WORDS_AFTER_OPTION: &str = "and argument as can flag for if in instead is on option options or parameter to was when will with";
 
-static STEM_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let spellings = STEMS.iter().flat_map(|stem| {
-        let capitalized = stem[..1].to_uppercase() + &stem[1..];
-        [(*stem).to_owned(), capitalized, stem.to_uppercase()]
-    });
+/// The search is about twice as fast for up to 32 patterns, so text in ASCII has a list of its own.
+static ASCII_STEM_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| stem_finder(&[]));
+static STEM_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| stem_finder(&CHINESE_KEYS));
+
+fn stem_finder(more: &[&str]) -> AhoCorasick {
+    let mut spellings: Vec<_> = more.iter().map(|key| (*key).to_owned()).collect();
+    for stem in STEMS {
+        spellings.push(stem.to_uppercase());
+        // Without its first letter, a long stem is found whether or not that is a capital.
+        if stem.len() > "token".len() {
+            spellings.push(stem[1..].to_owned());
+        } else {
+            spellings.push(stem.to_owned());
+            spellings.push(stem[..1].to_uppercase() + &stem[1..]);
+        }
+    }
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
-        .build(spellings.chain(CHINESE_KEYS.map(str::to_owned)))
+        .build(spellings)
         .expect("the stems are few")
-});
+}
 
 /// A credential's key, and where it ends in the text.
 struct CredentialMention<'a> {
@@ -75,7 +86,12 @@ struct CredentialMention<'a> {
 pub(super) fn find(folded: &Folded<'_>, secrets: &mut Vec<Range<usize>>) {
     let text = &*folded.text;
     let mut scanned = 0;
-    for stem in STEM_FINDER.find_iter(text) {
+    let stems = if text.is_ascii() {
+        &ASCII_STEM_FINDER
+    } else {
+        &STEM_FINDER
+    };
+    for stem in stems.find_iter(text) {
         if stem.start() < scanned {
             continue;
         }
