@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tracekeep_genai::{ContentSlot, Document, Message, MessageRole, Part, canonical_json};
 use tracekeep_protocol::drops::{DropReason, DroppedItem};
-use tracekeep_redact::{KnownSnapshot, KnownValues, PersonalValue};
+use tracekeep_redact::{KnownSnapshot, KnownValues, PersonalValue, Redacted};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::held::{Held, Spillable, TextStore};
@@ -42,6 +42,8 @@ pub(super) struct DocumentText {
 /// A document as it is redacted by itself. Many users may send the same one, such as a system prompt.
 struct CachedRedaction {
     policy: Rc<CompiledPolicy>,
+    /// This is what known values are masked in, so that the detectors need not run again.
+    redacted: Redacted<Document>,
     result: Rc<RedactedDocument>,
     /// The personal values that the document shows.
     values: Vec<PersonalValue>,
@@ -200,7 +202,7 @@ impl CachedDocument {
                 let variant = redaction.variant.take();
                 let variant = match variant.filter(|variant| variant.matches_hash == matches_hash) {
                     Some(variant) => variant,
-                    None => self.mask_known(&text, known, matches_hash, policy, host)?,
+                    None => self.mask_known(&redaction, known, matches_hash, host)?,
                 };
                 redaction.variant.insert(variant).result.clone()
             }
@@ -235,12 +237,14 @@ impl CachedDocument {
                 })?;
                 let result = Rc::new(RedactedDocument::new(&redacted, self.text_bytes));
                 let value_bytes: usize = values.iter().map(PersonalValue::memory_bytes).sum();
+                let bytes = self.text.memory_bytes() + result.json().len() + value_bytes;
                 CachedRedaction {
                     policy: policy.clone(),
                     values,
                     searched: None,
                     variant: None,
-                    _charge: self.text.store().charge(result.json().len() + value_bytes),
+                    redacted,
+                    _charge: self.text.store().charge(bytes),
                     result,
                 }
             }
@@ -250,15 +254,14 @@ impl CachedDocument {
 
     fn mask_known(
         &self,
-        text: &DocumentText,
+        alone: &CachedRedaction,
         known: KnownVersion<'_>,
         matches_hash: u64,
-        policy: &CompiledPolicy,
         host: &HostServices,
     ) -> Result<RedactionVariant, DropReason> {
         let redacted = guarded(host, || {
-            let (redacted, _) = policy.redactor.redact_and_collect(text.document.clone());
-            policy.redactor.mask_known(redacted, known.snapshot)
+            let redactor = &alone.policy.redactor;
+            redactor.mask_known(alone.redacted.clone(), known.snapshot)
         })?;
         let result = Rc::new(RedactedDocument::new(&redacted, self.text_bytes));
         Ok(RedactionVariant {

@@ -1,6 +1,6 @@
 //! A redacted document, in the form in which it is sent and stored.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -11,7 +11,8 @@ use tracekeep_redact::{FindingCounts, Redacted};
 
 #[derive(Debug)]
 pub struct RedactedDocument {
-    id: MessageId,
+    /// A document in which known values are then masked is never sent, and needs no id.
+    id: OnceCell<MessageId>,
     json: Bytes,
     findings: FindingCounts,
     is_charged: Cell<bool>,
@@ -22,7 +23,7 @@ impl RedactedDocument {
         let mut json = Vec::with_capacity(text_bytes + text_bytes / 16 + 128);
         serde_json::to_writer(&mut json, &**document).expect("a document has only string keys");
         Self {
-            id: message_id(&json),
+            id: OnceCell::new(),
             json: json.into_boxed_slice().into(),
             findings: document.counts().clone(),
             is_charged: Cell::new(true),
@@ -30,7 +31,7 @@ impl RedactedDocument {
     }
 
     pub fn id(&self) -> &MessageId {
-        &self.id
+        self.id.get_or_init(|| message_id(&self.json))
     }
 
     pub fn json(&self) -> &Bytes {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use tracekeep_genai::{ContentSlot, MessageRole, Part};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::content::{ParsedDocument, json_digest};
-use crate::hash::{digest, short_hash};
+use crate::hash::short_hash;
 use crate::tool::{is_observation, without_thinking};
 
 pub(super) struct History<'a> {
@@ -137,11 +138,11 @@ impl<'a> InputMessage<'a> {
 /// Hashes a reply. Agents drop reasoning, trim text and invent ids before they resend one, so only
 /// what survives that counts.
 pub(super) fn reply_hash<'a>(parts: impl Iterator<Item = &'a Part>) -> u64 {
-    let mut text = String::new();
+    let mut text = Xxh3Default::new();
     let mut calls = Vec::new();
     for part in parts {
         match part {
-            Part::Text { content } => text.push_str(without_thinking(content)),
+            Part::Text { content } => text.update(without_thinking(content).as_bytes()),
             Part::ToolCall {
                 name, arguments, ..
             } => calls.push((name, json_digest(arguments))),
@@ -149,7 +150,7 @@ pub(super) fn reply_hash<'a>(parts: impl Iterator<Item = &'a Part>) -> u64 {
         }
     }
     if calls.is_empty() {
-        digest(text) as u64
+        text.digest()
     } else {
         short_hash(calls)
     }

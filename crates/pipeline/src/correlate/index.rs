@@ -1,12 +1,13 @@
 //! Leads from each kind of evidence to the steps that it may point to.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 
 use tracekeep_model::TraceId;
 
 use super::context::{CallContext, GivenOwner};
 use super::step::StepId;
-use crate::hash::short_hash;
+use crate::hash::{FastMap, short_hash};
 use crate::text::{Phrase, PhraseFilter};
 
 /// A lookup returns this many steps of the caller's own, and as many of anyone's. Evidence that
@@ -69,10 +70,18 @@ pub(super) struct IndexEntry {
 
 #[derive(Default)]
 pub(super) struct EvidenceIndex {
-    /// Each entry is a key, the hash of the step's given ids, and the step. With that order, users
-    /// who all say the same do not crowd each other out of a lookup.
-    entries: BTreeSet<(u64, u64, StepId)>,
+    steps: FastMap<u64, KeySteps>,
     phrases: PhraseFilter,
+}
+
+/// The hash of a step's given ids, and the step. With that order, users who all say the same do not
+/// crowd each other out of a lookup.
+type ScopedStep = (u64, StepId);
+
+/// The steps under one key. Nearly every key has only one, which needs no allocation.
+enum KeySteps {
+    One(ScopedStep),
+    Many(BTreeSet<ScopedStep>),
 }
 
 impl IndexEntry {
@@ -99,14 +108,23 @@ impl IndexEntry {
 
 impl EvidenceIndex {
     pub(super) fn insert(&mut self, entry: &IndexEntry, given: GivenOwner, step: StepId) {
-        self.entries.insert((entry.key, short_hash(given), step));
+        let scoped = (short_hash(given), step);
+        self.steps
+            .entry(entry.key)
+            .and_modify(|steps| steps.insert(scoped))
+            .or_insert(KeySteps::One(scoped));
         if let Some(phrase) = entry.phrase {
             self.phrases.insert(phrase);
         }
     }
 
     pub(super) fn remove(&mut self, entry: &IndexEntry, given: GivenOwner, step: StepId) {
-        self.entries.remove(&(entry.key, short_hash(given), step));
+        if let Entry::Occupied(mut steps) = self.steps.entry(entry.key) {
+            let is_emptied = steps.get_mut().remove((short_hash(given), step));
+            if is_emptied {
+                steps.remove();
+            }
+        }
         if let Some(phrase) = entry.phrase {
             self.phrases.remove(phrase);
         }
@@ -118,25 +136,50 @@ impl EvidenceIndex {
         key: EvidenceKey<'_>,
         given: GivenOwner,
     ) -> impl Iterator<Item = StepId> + use<'_> {
-        let key = short_hash(key);
-        let scope = short_hash(given);
-        let own = self
-            .entries
-            .range((key, scope, 0)..=(key, scope, StepId::MAX));
-        let before = self.entries.range((key, 0, 0)..(key, scope, 0));
-        let after = self
-            .entries
-            .range((key, scope, StepId::MAX)..=(key, u64::MAX, StepId::MAX));
-        let others = before.chain(after).rev().take(MAX_STEPS_PER_LOOKUP);
-        own.rev()
-            .take(MAX_STEPS_PER_LOOKUP)
-            .chain(others)
-            .map(|(_, _, step)| *step)
+        let (one, many) = match self.steps.get(&short_hash(key)) {
+            None => (None, None),
+            Some(KeySteps::One((_, step))) => (Some(*step), None),
+            Some(KeySteps::Many(steps)) => (None, Some(own_first(steps, short_hash(given)))),
+        };
+        one.into_iter().chain(many.into_iter().flatten())
     }
 
     pub(super) fn phrases(&self) -> &PhraseFilter {
         &self.phrases
     }
+}
+
+impl KeySteps {
+    fn insert(&mut self, step: ScopedStep) {
+        match self {
+            Self::One(first) => *self = Self::Many(BTreeSet::from([*first, step])),
+            Self::Many(steps) => {
+                steps.insert(step);
+            }
+        }
+    }
+
+    /// Returns true if no step is left, and the key is to be removed.
+    fn remove(&mut self, step: ScopedStep) -> bool {
+        match self {
+            Self::One(only) => *only == step,
+            Self::Many(steps) => {
+                steps.remove(&step);
+                steps.is_empty()
+            }
+        }
+    }
+}
+
+fn own_first(steps: &BTreeSet<ScopedStep>, scope: u64) -> impl Iterator<Item = StepId> {
+    let own = steps.range((scope, 0)..=(scope, StepId::MAX));
+    let before = steps.range(..(scope, 0));
+    let after = steps.range((scope, StepId::MAX)..);
+    let others = before.chain(after).rev().take(MAX_STEPS_PER_LOOKUP);
+    own.rev()
+        .take(MAX_STEPS_PER_LOOKUP)
+        .chain(others)
+        .map(|(_, step)| *step)
 }
 
 /// Returns the ids that a call has, from the narrowest to the widest.

@@ -11,8 +11,8 @@ use super::step::{AwaitedTool, ChatStep, ReplyOutline, StepId};
 use super::steps::StepTable;
 use crate::content::json_digest;
 use crate::text::{
-    MAX_PHRASE_WORDS, Phrase, first_words, identifiers_in, last_words, longest_text, tail,
-    values_of,
+    MAX_PHRASE_WORDS, Phrase, after_last, first_words, identifiers_in, last_words, longest_text,
+    tail, values_of,
 };
 use crate::tool::{Expectation, RequestedTool, without_thinking};
 
@@ -95,7 +95,7 @@ pub(crate) fn stored_ids(format: &Format, reply: &mut Reply) -> Vec<String> {
 /// Returns the phrase by which a reply is known where it is quoted, if it is distinctive enough.
 pub(crate) fn reply_phrase(text: &str) -> Option<Phrase> {
     let end = tail(text, 1024);
-    let answer = end.rsplit(ANSWER_LABEL).next().unwrap_or(end);
+    let answer = after_last(end, ANSWER_LABEL);
     let mut words = last_words(answer, MAX_PHRASE_WORDS + CLOSING_WORDS);
     if words.len() == MAX_PHRASE_WORDS + CLOSING_WORDS {
         words.truncate(MAX_PHRASE_WORDS);

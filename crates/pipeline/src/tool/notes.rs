@@ -1,6 +1,6 @@
 //! Tells what a framework has written in the user's role from what the user has said.
 
-use crate::text::head;
+use crate::text::{find_all, head};
 
 /// Frameworks put these in front of a tool's result. They are in lower case.
 const OBSERVATION_PREFIXES: [&str; 20] = [
@@ -54,7 +54,7 @@ pub(crate) fn is_observation(text: &str) -> bool {
 /// Returns the last result in a scratchpad, which is a prompt that grows by each call and its result.
 /// Any other text is returned whole.
 pub(crate) fn latest_observation(text: &str) -> &str {
-    match text.rfind("\nObservation:") {
+    match find_all(text, "\nObservation:").last() {
         Some(start) if !is_observation(text) => &text[start + 1..],
         _ => text,
     }

@@ -6,7 +6,7 @@ mod markup;
 
 use serde_json::Value;
 
-use crate::text::head;
+use crate::text::{find_all, find_first, head};
 
 /// A reply with more calls than this is a listing, and the rest of them are left out.
 const MAX_CALLS: usize = 32;
@@ -66,8 +66,8 @@ pub(crate) fn without_thinking(text: &str) -> &str {
     for (opening, closing) in [("<think>", "</think>"), ("<thinking>", "</thinking>")] {
         // Some chat templates write the opening tag themselves.
         let may_think = text.starts_with(opening) || opening == "<think>";
-        if may_think && let Some((_, answer)) = text.split_once(closing) {
-            return answer.trim_start();
+        if may_think && let Some(start) = find_first(text, closing) {
+            return text[start + closing.len()..].trim_start();
         }
     }
     text
@@ -80,8 +80,8 @@ fn react_calls(text: &str, stops_for_result: bool) -> Vec<ProseCall> {
         || ["Thought", "Action"]
             .iter()
             .any(|label| text.trim_start_matches(['*', '`', '\n']).starts_with(label));
-    let actions = text.match_indices("Action:").take(MAX_CALLS);
-    let calls = actions.filter_map(|(start, label)| {
+    let label = "Action:";
+    let calls = find_all(text, label).take(MAX_CALLS).filter_map(|start| {
         let line_start = text[..start].trim_end_matches([' ', '*', '#']);
         if !line_start.is_empty() && !line_start.ends_with('\n') {
             return None;
@@ -120,7 +120,7 @@ fn json_calls(text: &str, stops_for_result: bool) -> Vec<ProseCall> {
     let start = if text.trim_start().starts_with(['{', '[']) {
         Some(0)
     } else {
-        text.find("```json")
+        find_first(text, "```json")
     };
     let Some(start) = start else {
         return Vec::new();

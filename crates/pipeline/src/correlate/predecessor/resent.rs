@@ -106,13 +106,15 @@ fn find_altered<'a>(
         .find(EvidenceKey::ReplyStart { history, word }, owner)
         .filter(|found| agree(found.step.reply.first_words.iter(), first.iter()));
 
+    let mut candidates = ending_alike.chain(beginning_alike).peekable();
+    candidates.peek()?;
+
     // Replies that begin alike often differ only further on, such as in a tool's arguments.
     let mut quoted = Vec::new();
     steps.phrases().scan(head(text, SEARCHED_BYTES), |hit| {
         let key = EvidenceKey::QuotedReply(hit.hash);
         quoted.extend(steps.find(key, owner).map(|found| found.id));
     });
-    let candidates = ending_alike.chain(beginning_alike);
     let candidates = candidates.map(|found| (found, quoted.contains(&found.id)));
     Some(choose(request, candidates)?.0)
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{MAX_CALLS, ProseCall};
-use crate::text::head;
+use crate::text::{find_first, head};
 
 /// The name of the step for a program that calls no tool.
 const INTERPRETER: &str = "code_interpreter";
@@ -34,6 +34,9 @@ const NOT_TOOLS: &str = "abs all and any assert await bool bytes callable chr di
     vars while with yield zip";
 
 pub(super) fn calls(text: &str, stops_for_result: bool) -> Vec<ProseCall> {
+    if memchr::memchr3(b'`', b'<', b'[', text.as_bytes()).is_none() {
+        return Vec::new();
+    }
     let runnable = find_block(text, &RUNNABLE_BLOCKS).or_else(|| bare_list(text));
     let Some((start, code)) = runnable.or_else(|| find_block(text, &OTHER_BLOCKS)) else {
         return Vec::new();
@@ -63,7 +66,7 @@ fn bare_list(text: &str) -> Option<(usize, &str)> {
 /// Returns where the first such block begins, and its code. A stop sequence may have cut its end off.
 fn find_block<'a>(text: &'a str, marks: &[(&str, &str)]) -> Option<(usize, &'a str)> {
     marks.iter().find_map(|(opening, closing)| {
-        let start = text.find(opening)?;
+        let start = find_first(text, opening)?;
         let mut body = &text[start + opening.len()..];
         if opening.starts_with("```") && !opening.ends_with('\n') {
             body = body.split_once('\n')?.1;

@@ -1,6 +1,7 @@
 //! Tool calls that are written between tags.
 
 use super::{MAX_CALLS, ProseCall, leading_json, loose_arguments, named_call, split_name};
+use crate::text::find_all;
 
 /// The object that names the tool comes straight after one of these.
 const BEFORE_OBJECT: [&str; 4] = [
@@ -21,17 +22,17 @@ const BEFORE_NAME: [(&str, &str); 7] = [
 ];
 
 pub(super) fn calls(text: &str) -> Vec<ProseCall> {
-    if !text.contains(['<', '[']) {
+    if memchr::memchr2(b'<', b'[', text.as_bytes()).is_none() {
         return Vec::new();
     }
     let mut calls = Vec::new();
     for opening in BEFORE_OBJECT {
-        for (start, _) in text.match_indices(opening).take(MAX_CALLS) {
+        for start in find_all(text, opening).take(MAX_CALLS) {
             calls.extend(object_call(text, start, opening));
         }
     }
     for (opening, closing) in BEFORE_NAME {
-        for (start, _) in text.match_indices(opening).take(MAX_CALLS) {
+        for start in find_all(text, opening).take(MAX_CALLS) {
             calls.extend(name_first_call(text, start, opening, closing));
         }
     }
