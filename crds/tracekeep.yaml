@@ -155,6 +155,13 @@ spec:
                           has(self.models) || has(self.tools)
                         message: give hosts, methods, paths, headers, models or tools
                       x-kubernetes-preserve-unknown-fields: true
+                    action:
+                      description: "Deny refuses a call on this route with status 403, and Warn only records that Deny would. A route with an action, hosts and nothing else judges a host by its name, and intercepts no TLS. Default: Allow."
+                      type: string
+                      enum:
+                      - Allow
+                      - Warn
+                      - Deny
                     risk:
                       description: "High stores the text of every turn that makes a call on this route. Default: Normal."
                       type: string
@@ -259,13 +266,76 @@ spec:
                   - match
                   x-kubernetes-preserve-unknown-fields: true
                 description: >-
-                  Named rules that match calls and change how they are sampled and retained. The
-                  first route that matches a call applies. A route does not change where a call
-                  goes.
+                  Named rules that match calls, and deny them or change how they are sampled and
+                  retained. The first route that matches a call applies. A route does not change
+                  where a call goes.
                 maxItems: 256
                 x-kubernetes-validations:
                 - rule: self.all(a, self.exists_one(b, a.name == b.name))
                   message: two routes have one name
+              providers:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: >-
+                        The value of gen_ai.provider.name on the spans. The name of a built-in
+                        provider, such as openai, also brings its list prices.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    hosts:
+                      description: >-
+                        Globs for the provider's hosts. The sidecar intercepts TLS to them, and takes
+                        every call that is not known to be free for a paid one.
+                      type: array
+                      items:
+                        type: string
+                        pattern: ^\s*[^\s|\\^./][^\s|\\/]{0,511}\s*$
+                      minItems: 1
+                      maxItems: 256
+                    apis:
+                      description: >-
+                        The APIs that the provider serves under paths of its own. The usual paths need
+                        no entry.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          paths:
+                            description: Globs for the URL's path, such as /v2/generate.
+                            type: array
+                            items:
+                              type: string
+                              pattern: ^\s*(/|\*\*)[^\s|\\]{0,511}\s*$
+                            minItems: 1
+                            maxItems: 256
+                          format:
+                            description: >-
+                              The format of the calls. With Free they are only counted, and no budget of
+                              dollars or tokens refuses them.
+                            type: string
+                            enum:
+                            - ChatCompletions
+                            - Responses
+                            - Messages
+                            - GenerateContent
+                            - Embeddings
+                            - Free
+                        required:
+                        - paths
+                        - format
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 64
+                  required:
+                  - name
+                  - hosts
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Model providers beyond the built-in ones. If a ClusterTracePolicy selects the
+                  pod, a TracePolicy cannot redefine a host that is built in.
+                maxItems: 64
               highRisk:
                 type: array
                 items:
@@ -1294,6 +1364,13 @@ spec:
                           has(self.models) || has(self.tools)
                         message: give hosts, methods, paths, headers, models or tools
                       x-kubernetes-preserve-unknown-fields: true
+                    action:
+                      description: "Deny refuses a call on this route with status 403, and Warn only records that Deny would. A route with an action, hosts and nothing else judges a host by its name, and intercepts no TLS. Default: Allow."
+                      type: string
+                      enum:
+                      - Allow
+                      - Warn
+                      - Deny
                     risk:
                       description: "High stores the text of every turn that makes a call on this route. Default: Normal."
                       type: string
@@ -1398,13 +1475,76 @@ spec:
                   - match
                   x-kubernetes-preserve-unknown-fields: true
                 description: >-
-                  Named rules that match calls and change how they are sampled and retained. The
-                  first route that matches a call applies. A route does not change where a call
-                  goes.
+                  Named rules that match calls, and deny them or change how they are sampled and
+                  retained. The first route that matches a call applies. A route does not change
+                  where a call goes.
                 maxItems: 256
                 x-kubernetes-validations:
                 - rule: self.all(a, self.exists_one(b, a.name == b.name))
                   message: two routes have one name
+              providers:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: >-
+                        The value of gen_ai.provider.name on the spans. The name of a built-in
+                        provider, such as openai, also brings its list prices.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    hosts:
+                      description: >-
+                        Globs for the provider's hosts. The sidecar intercepts TLS to them, and takes
+                        every call that is not known to be free for a paid one.
+                      type: array
+                      items:
+                        type: string
+                        pattern: ^\s*[^\s|\\^./][^\s|\\/]{0,511}\s*$
+                      minItems: 1
+                      maxItems: 256
+                    apis:
+                      description: >-
+                        The APIs that the provider serves under paths of its own. The usual paths need
+                        no entry.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          paths:
+                            description: Globs for the URL's path, such as /v2/generate.
+                            type: array
+                            items:
+                              type: string
+                              pattern: ^\s*(/|\*\*)[^\s|\\]{0,511}\s*$
+                            minItems: 1
+                            maxItems: 256
+                          format:
+                            description: >-
+                              The format of the calls. With Free they are only counted, and no budget of
+                              dollars or tokens refuses them.
+                            type: string
+                            enum:
+                            - ChatCompletions
+                            - Responses
+                            - Messages
+                            - GenerateContent
+                            - Embeddings
+                            - Free
+                        required:
+                        - paths
+                        - format
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 64
+                  required:
+                  - name
+                  - hosts
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Model providers beyond the built-in ones. If a ClusterTracePolicy selects the
+                  pod, a TracePolicy cannot redefine a host that is built in.
+                maxItems: 64
               highRisk:
                 type: array
                 items:

@@ -188,6 +188,7 @@ impl PolicyStream {
         self.serial += 1;
         self.sent = Some(policy.versions.clone());
         let update = PolicyUpdate::new(
+            policy.format,
             self.serial,
             &policy.json,
             credentials.store.clone(),

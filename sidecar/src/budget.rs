@@ -19,7 +19,7 @@ use tracekeep_budget::{
     Reservation, ReservationRequest, Settlement, request_size,
 };
 pub(crate) use tracekeep_budget::{BudgetContext, CallDemand};
-use tracekeep_genai::{ErrorStyle, Format, OwnedRequest, RequestHead, is_unmetered};
+use tracekeep_genai::{ErrorStyle, Format, OwnedRequest, RequestHead};
 use tracekeep_pipeline::{ContentBudget, TurnResolver, context_field, route_input};
 use tracekeep_policy::{ContextField, EffectivePolicy, RouteInput};
 use tracekeep_protocol::ingest::NamespaceKey;
@@ -103,8 +103,7 @@ impl AdmissionController {
         let meta = &request.meta;
         let model = meta.model.as_deref();
         let path = head.resolved_path();
-        let is_unmetered = is_unmetered(head);
-        let uses_model = meta.operation.uses_model() || model.is_some() || is_unmetered;
+        let uses_model = meta.is_paid();
         let limits = limits.matching(&LimitedCall {
             route: RouteInput {
                 model,
@@ -123,7 +122,7 @@ impl AdmissionController {
             model: uses_model.then(|| ModelKey::new((&head.host, head.port), &head.path, model)),
             size: request_size(meta.operation, input_tokens, &request.attributes),
             user: user.map(|user| key.pseudonym(user.as_bytes())),
-            is_unmetered,
+            is_unmetered: meta.is_unmetered,
         })
     }
 

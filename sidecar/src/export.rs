@@ -85,7 +85,11 @@ pub(crate) fn open(
 
     let mut otlp_spools = Vec::new();
     if let Some(endpoint) = settings.otlp_endpoint {
-        otlp_spools.push(senders.add(OtlpClient::new(endpoint, settings.roots)?)?);
+        otlp_spools.push(senders.add(OtlpClient::new(
+            endpoint,
+            settings.roots,
+            metrics.clone(),
+        )?)?);
     }
     if let Some(path) = &settings.otlp_file {
         otlp_spools.push(senders.add(OtlpFile::open(path)?)?);

@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use tracekeep_genai::{CallUsage, UnreadableReason};
 use tracekeep_model::{Operation, Outcome};
 use tracekeep_pipeline::PipelineMetrics;
-use tracekeep_policy::KeepReason;
+use tracekeep_policy::{KeepReason, RouteVerdict};
 use tracekeep_protocol::coverage::{BlindSpot, observation};
 use tracekeep_protocol::drops::{DropReason, DroppedItem};
 use tracekeep_service::admin::{Counters, register};
@@ -47,6 +47,7 @@ pub(crate) struct SidecarMetrics {
     pub(crate) budget_lines: Gauge,
     budget_admissions: Counters<1>,
     budget_decisions: NamedCounters<2>,
+    route_actions: NamedCounters<2>,
     dropped: Counters<2>,
     tunnelled: NamedCounters<2>,
     ca_rejected: NamedCounters<1>,
@@ -128,6 +129,7 @@ impl SidecarMetrics {
                 "budget_decisions",
                 "Calls that did not fit a budget or a rate limit, by result",
             ),
+            route_actions: register(r, "route_actions", "Steps that a route denied or warned of"),
             dropped: register(r, "dropped", "What was lost, and why"),
             tunnelled: register(
                 r,
@@ -230,6 +232,14 @@ impl SidecarMetrics {
             .set(bytes as i64);
     }
 
+    pub(crate) fn record_unreadable(&self, reason: UnreadableReason) {
+        self.unreadable
+            .get_or_create(&[("reason", reason.name())])
+            .inc();
+        self.observations
+            .record(observation::UNREADABLE, "", reason.name());
+    }
+
     fn record_usage(&self, CallUsage { usage, cost }: &CallUsage) {
         for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
             self.tokens
@@ -277,11 +287,7 @@ impl PipelineMetrics for SidecarMetrics {
             .inc();
 
         if let Some(reason) = unreadable {
-            self.unreadable
-                .get_or_create(&[("reason", reason.name())])
-                .inc();
-            self.observations
-                .record(observation::UNREADABLE, "", reason.name());
+            self.record_unreadable(reason);
         }
         if let Some(usage) = usage {
             self.record_usage(usage);
@@ -303,6 +309,17 @@ impl PipelineMetrics for SidecarMetrics {
         self.routed
             .get_or_create(&[("route", route.to_owned())])
             .inc();
+    }
+
+    fn record_verdict(&self, verdict: &RouteVerdict) {
+        let action = verdict.action.name();
+        self.observations
+            .record(observation::ROUTE_ACTION, &verdict.route, action);
+        let labels = [
+            ("route", verdict.route.clone()),
+            ("action", action.to_owned()),
+        ];
+        self.route_actions.get_or_create(&labels).inc();
     }
 
     fn record_turn(&self, has_user: bool) {

@@ -4,6 +4,7 @@ mod decode;
 mod error;
 mod evaluation;
 mod feedback;
+mod json;
 mod receiver;
 mod routes;
 mod spans;

@@ -35,9 +35,12 @@ pub mod redirect;
 pub mod sniff;
 mod state;
 mod stream;
+mod stream_filter;
+mod tool_gate;
 mod tunnel;
 mod usage;
 mod wait;
+mod websocket;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -72,7 +72,7 @@ impl ModelKey {
 
     fn prices(&self, policy: &EffectivePolicy, at: SystemTime) -> Option<UnitPrices> {
         let pricing = PricingContext {
-            provider: Provider::for_host(&self.host),
+            provider: Provider::for_url(&self.host, &self.path),
             host: &self.host,
             path: &self.path,
             service_tier: None,

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use http::Response;
 use jiff::Timestamp;
-use tracekeep_genai::{DenialReason, ErrorStyle};
-use tracekeep_policy::{BudgetPartition, RateLimit};
+use tracekeep_genai::{DenialReason, ErrorStyle, Format};
+use tracekeep_policy::{BudgetPartition, RateLimit, RouteVerdict};
 
 use crate::definition::BudgetDefinition;
 use crate::reservation::RejectionReason;
 
 pub struct Rejection {
-    /// The name of the budget or the rate limit.
+    /// The name of the route, the budget or the rate limit.
     pub name: String,
     pub denial: DenialReason,
     message: String,
@@ -21,6 +21,72 @@ pub struct Rejection {
 impl Rejection {
     pub fn response(&self) -> Response<String> {
         self.denial.response(&self.style, &self.message)
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Returns the rejection as an error event, in JSON.
+    pub fn event(&self, format: &Format) -> String {
+        self.denial
+            .event(format, &self.style, &self.message)
+            .to_string()
+    }
+
+    /// Returns the rejection as the last of a stream of server-sent events.
+    pub fn stream_event(&self, format: &Format) -> String {
+        // Google's clients look for an error only in an event with no name.
+        let name = if *self.style == ErrorStyle::Google {
+            ""
+        } else {
+            "event: error\n"
+        };
+        format!("{name}data: {}\n\n", self.event(format))
+    }
+
+    pub fn of_route(verdict: &RouteVerdict, style: ErrorStyle) -> Self {
+        let RouteVerdict { route, policy, .. } = verdict;
+        Self {
+            name: route.clone(),
+            denial: DenialReason::Route,
+            message: format!(
+                "Tracekeep refused this call: the route {route} of the policy {policy} denies it."
+            ),
+            style: style.into(),
+        }
+    }
+
+    pub fn of_tool(tool: &str, verdict: &RouteVerdict, style: ErrorStyle) -> Self {
+        let RouteVerdict { route, policy, .. } = verdict;
+        Self {
+            name: route.clone(),
+            denial: DenialReason::Tool,
+            message: format!(
+                "Tracekeep withheld the model's reply: it asks for the tool {tool}, which the route {route} of the policy {policy} denies."
+            ),
+            style: style.into(),
+        }
+    }
+
+    /// Rejects a call that cannot be checked now, and is worth another try.
+    pub fn unchecked(message: String, style: ErrorStyle) -> Self {
+        Self {
+            name: String::new(),
+            denial: DenialReason::BudgetUnavailable,
+            message,
+            style: style.into(),
+        }
+    }
+
+    pub fn of_unread_reply(style: ErrorStyle) -> Self {
+        Self {
+            name: String::new(),
+            denial: DenialReason::Tool,
+            message: "Tracekeep withheld the model's reply: it cannot be checked for denied tools."
+                .into(),
+            style: style.into(),
+        }
     }
 
     pub fn of_budget(

@@ -10,6 +10,7 @@ use tracekeep_model::{Operation, Outcome, Text};
 
 pub use self::usage::CallUsage;
 use crate::billing::INCOMPLETE_STREAM;
+use crate::formats::provider_call;
 use crate::{Format, Reply, RequestHead, RequestMeta, Termination, UnreadableReason};
 
 /// The conventions give this `error.type` to an error that has no code.
@@ -79,7 +80,20 @@ impl CallRecord<'_> {
     }
 
     pub fn unreadable(&self) -> Option<UnreadableReason> {
-        self.meta.unreadable.or(self.reply.unreadable)
+        let unknown_api = self
+            .is_of_unknown_api()
+            .then_some(UnreadableReason::UnknownApi);
+        self.meta
+            .unreadable
+            .or(self.reply.unreadable)
+            .or(unknown_api)
+    }
+
+    /// Returns true if a provider has taken a call that is not known to be free, and that no format reads.
+    fn is_of_unknown_api(&self) -> bool {
+        let was_accepted = self.status.is_some_and(|status| status.as_u16() < 300);
+        let is_paid = self.meta.is_unmetered || self.meta.model.is_some();
+        was_accepted && is_paid && self.format.name == provider_call::FORMAT.name
     }
 
     /// Returns true if the provider goes on working, and the usage will come with a later fetch.

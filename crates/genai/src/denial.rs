@@ -4,7 +4,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::{Format, Provider, RequestHead};
+use crate::{Format, RequestHead};
 
 /// This code is in the range that JSON-RPC leaves to servers.
 const RPC_CODE: i32 = -32050;
@@ -13,6 +13,10 @@ const UNAVAILABLE_RETRY_SECONDS: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DenialReason {
+    /// A route denies the call.
+    Route,
+    /// The model has answered, but it asks for a tool that a route denies.
+    Tool,
     OverBudget,
     /// The call would spend where no budget can see it.
     Unmetered,
@@ -48,6 +52,8 @@ impl DenialReason {
     /// Returns the denial's `error.type`, which is also its code in the response.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Route => "route_denied",
+            Self::Tool => "tool_denied",
             Self::OverBudget => "budget_exceeded",
             Self::Unmetered => "budget_unmetered",
             Self::BudgetUnavailable => "budget_unavailable",
@@ -73,6 +79,18 @@ impl DenialReason {
             headers.insert("x-amzn-errortype", HeaderValue::from_static(errors.aws));
         }
         response
+    }
+
+    /// Returns the denial as an error in a stream of the format's events.
+    pub fn event(self, format: &Format, style: &ErrorStyle, message: &str) -> Value {
+        let mut event = self.body(style, message);
+        if format.name.starts_with("openai.") && format.stores_responses {
+            event["type"] = "error".into();
+            event["status"] = self.vendor_errors().status.as_u16().into();
+            event["code"] = self.name().into();
+            event["message"] = message.into();
+        }
+        event
     }
 
     fn body(self, style: &ErrorStyle, message: &str) -> Value {
@@ -103,6 +121,10 @@ impl DenialReason {
     /// No official SDK retries a 403, and all of them retry the other two statuses.
     fn vendor_errors(self) -> VendorErrors {
         match self {
+            Self::Route | Self::Tool => VendorErrors {
+                openai: "invalid_request_error",
+                ..Self::OverBudget.vendor_errors()
+            },
             Self::OverBudget | Self::Unmetered => VendorErrors {
                 status: StatusCode::FORBIDDEN,
                 openai: "insufficient_quota",
@@ -129,7 +151,7 @@ impl DenialReason {
 
     fn retry_after_seconds(self) -> Option<u64> {
         match self {
-            Self::OverBudget | Self::Unmetered => None,
+            Self::Route | Self::Tool | Self::OverBudget | Self::Unmetered => None,
             Self::BudgetUnavailable => Some(UNAVAILABLE_RETRY_SECONDS),
             Self::RateLimited {
                 retry_after_seconds,
@@ -145,7 +167,7 @@ impl ErrorStyle {
         if let Some(id) = rpc_id {
             return Self::JsonRpc(id);
         }
-        let by_host = || Provider::for_host(&head.host).map(|provider| provider.name);
+        let by_host = || head.provider().map(|provider| &*provider.name);
         match format.default_provider.or_else(by_host).unwrap_or_default() {
             "anthropic" => Self::Anthropic,
             "aws.bedrock" => Self::Aws,

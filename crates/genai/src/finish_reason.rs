@@ -2,10 +2,47 @@
 
 use tracekeep_model::Outcome;
 
-/// Returns `None` for the reasons with which a reply ends well.
+/// Returns `None` for the reasons with which a reply ends well. One that is not known is an error.
 pub(crate) fn outcome_of(reason: &str) -> Option<Outcome> {
     match &*reason.to_ascii_lowercase().replace('-', "_") {
+        "stop"
+        | "stop_sequence"
+        | "stop_criteria_met"
+        | "end_turn"
+        | "end"
+        | "eos"
+        | "eos_token"
+        | "endoftext"
+        | "complete"
+        | "completed"
+        | "finish"
+        | "finished"
+        | "normal"
+        | "natural"
+        | "done"
+        | "tool_call"
+        | "tool_calls"
+        | "tool_use"
+        | "function_call"
+        | "requires_action"
+        | "pause_turn"
+        | "compaction"
+        | "continuation"
+        | "requires_continuation"
+        | "idle"
+        | "load"
+        | "unload"
+        | "cancelled"
+        | "turn_detected"
+        | "client_cancelled"
+        | "finish_reason_unspecified"
+        | "not_finished"
+        | "null"
+        | "none" => None,
         "length"
+        | "incomplete"
+        | "token_limit"
+        | "budget_exceeded"
         | "max_tokens"
         | "max_output_tokens"
         | "max_messages"
@@ -20,6 +57,9 @@ pub(crate) fn outcome_of(reason: &str) -> Option<Outcome> {
         | "guardrail_intervened"
         | "safety"
         | "image_safety"
+        | "image_recitation"
+        | "language"
+        | "escalation"
         | "recitation"
         | "blocklist"
         | "prohibited_content"
@@ -27,15 +67,6 @@ pub(crate) fn outcome_of(reason: &str) -> Option<Outcome> {
         | "spii"
         | "model_armor"
         | "error_toxic" => Some(Outcome::Refused),
-        "error"
-        | "failed"
-        | "timeout"
-        | "server_timeout"
-        | "malformed_function_call"
-        | "unexpected_tool_call"
-        | "malformed_model_output"
-        | "malformed_tool_use"
-        | "schema_enforcement_failed" => Some(Outcome::Error),
-        _ => None,
+        _ => Some(Outcome::Error),
     }
 }

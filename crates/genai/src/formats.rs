@@ -9,26 +9,30 @@ mod anthropic;
 mod bedrock_converse;
 mod bedrock_invoke;
 mod cohere;
+mod dashscope;
 mod embeddings;
 mod gemini;
+pub(crate) mod gemini_live;
 mod http_tool;
+mod interactions;
 mod mcp;
+pub(crate) mod media;
 mod ollama;
 pub(crate) mod openai_chat;
-mod openai_responses;
-mod provider_call;
+pub(crate) mod openai_responses;
+pub(crate) mod provider_call;
+pub(crate) mod realtime;
 mod retrieval;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde_json::Value;
 use tracekeep_model::Operation;
 
 pub use self::http_tool::HTTP_TOOL;
 pub(crate) use self::http_tool::decode::non_json_body;
-pub use self::provider_call::is_unmetered;
 use crate::encode::{Encoder, ReplyContext};
 use crate::json::Json;
-use crate::{EncodedBody, Provider, Reply, Request, RequestHead, StoredCall, UnreadableReason};
+use crate::{DeclaredApi, EncodedBody, Reply, Request, RequestHead, StoredCall, UnreadableReason};
 
 /// The order matters: the first format that recognises a request reads it.
 const FORMATS: &[&Format] = &[
@@ -41,10 +45,14 @@ const FORMATS: &[&Format] = &[
     &bedrock_invoke::FORMAT,
     &ollama::FORMAT,
     &cohere::FORMAT,
+    &interactions::FORMAT,
+    &dashscope::FORMAT,
     &embeddings::FORMAT,
+    &media::FORMAT,
     &retrieval::FORMAT,
     &a2a::FORMAT,
     &mcp::FORMAT,
+    &openai_chat::COMPATIBLE,
     &provider_call::FORMAT,
     &mcp::LISTENING_STREAM,
 ];
@@ -64,6 +72,8 @@ pub struct Format {
     pub is_passive: bool,
     /// True if a later request can name one of the responses in place of the history.
     pub stores_responses: bool,
+    /// True if a request names the tools that it runs.
+    pub runs_tools: bool,
     /// True if a stream can be JSON objects with no other framing.
     pub(crate) streams_bare_json: bool,
     /// True if `read_event` also gets the body of an HTTP error.
@@ -88,10 +98,21 @@ pub(crate) struct StreamEvent<'a> {
 
 /// Finds a request's format by its path and body, so that a self-hosted model works on any host.
 pub fn recognise(head: &RequestHead, body: &[u8]) -> Option<&'static Format> {
-    FORMATS
-        .iter()
-        .copied()
-        .find(|format| (format.recognises)(head, body))
+    let declared = head
+        .declared_api()
+        .filter(|api| head.method == Method::POST || *api == DeclaredApi::Free);
+    match declared {
+        Some(DeclaredApi::OpenAiChat) => Some(&openai_chat::COMPATIBLE),
+        Some(DeclaredApi::OpenAiResponses) => Some(&openai_responses::FORMAT),
+        Some(DeclaredApi::AnthropicMessages) => Some(&anthropic::FORMAT),
+        Some(DeclaredApi::Gemini) => Some(&gemini::FORMAT),
+        Some(DeclaredApi::Embeddings) => Some(&embeddings::FORMAT),
+        Some(DeclaredApi::Free) => Some(&provider_call::FORMAT),
+        None => FORMATS
+            .iter()
+            .copied()
+            .find(|format| (format.recognises)(head, body)),
+    }
 }
 
 impl Format {
@@ -102,6 +123,7 @@ impl Format {
         operation: Operation::Chat,
         is_passive: false,
         stores_responses: false,
+        runs_tools: false,
         streams_bare_json: false,
         reads_errors: false,
         recognises: |_, _| false,
@@ -165,7 +187,5 @@ fn mentions(body: &[u8], word: &str) -> bool {
 /// Confirms a match on a path that other services use too: on an unknown host, the body must have
 /// all of `keys`. An empty body passes, because it may only be unread.
 fn is_confirmed_by(keys: &[&str], head: &RequestHead, body: &[u8]) -> bool {
-    Provider::for_host(&head.host).is_some()
-        || body.is_empty()
-        || keys.iter().all(|key| mentions(body, key))
+    head.provider().is_some() || body.is_empty() || keys.iter().all(|key| mentions(body, key))
 }

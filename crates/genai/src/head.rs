@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use http::{HeaderMap, Method, Uri};
 
 pub(crate) use self::url::MASK;
+use crate::Provider;
 
 /// This is an HTTP request without its body.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,27 @@ pub struct RequestHead {
     pub path: String,
     pub query: String,
     pub headers: HeaderMap,
+    /// What a policy says of the server, beyond the built-in lists.
+    pub declared: Option<Box<Declaration>>,
+}
+
+/// A policy's word that a host serves models.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub provider: Provider,
+    /// The API at the request's path, if the policy names it.
+    pub api: Option<DeclaredApi>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeclaredApi {
+    OpenAiChat,
+    OpenAiResponses,
+    AnthropicMessages,
+    Gemini,
+    Embeddings,
+    /// The call costs nothing, and is only counted.
+    Free,
 }
 
 impl RequestHead {
@@ -35,23 +57,49 @@ impl RequestHead {
             path: url.path().into(),
             query: url.query().unwrap_or_default().into(),
             headers,
+            declared: None,
         })
+    }
+
+    /// Returns the provider whose models are at the request's URL.
+    pub fn provider(&self) -> Option<&Provider> {
+        match &self.declared {
+            Some(declared) => Some(&declared.provider),
+            None => Provider::for_url(&self.host, &self.resolved_path()),
+        }
+    }
+
+    pub(crate) fn declared_api(&self) -> Option<DeclaredApi> {
+        self.declared.as_ref()?.api
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.header("upgrade").eq_ignore_ascii_case("websocket")
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.header("content-type").starts_with("application/grpc")
     }
 
     /// Returns the header's value, or an empty string.
     pub fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)
-            .and_then(|value| value.to_str().ok())
+            .and_then(|value| str::from_utf8(value.as_bytes()).ok())
             .unwrap_or_default()
+    }
+
+    /// Returns the value of a header that holds a name or an id. Clients write those in UTF-8 or,
+    /// as Python's and Node's do, in Latin-1.
+    pub fn header_text(&self, name: &str) -> Option<Cow<'_, str>> {
+        let value = self.headers.get(name).filter(|value| !value.is_empty())?;
+        Some(decode_header(value.as_bytes()))
     }
 
     /// Returns the path as a server understands it, so that no other spelling slips past a route.
     pub fn resolved_path(&self) -> Cow<'_, str> {
-        if !["%", "//", "/."]
-            .iter()
-            .any(|mark| self.path.contains(mark))
-        {
+        let is_mark = |pair: &[u8]| matches!(pair, [b'%', _] | [b'/', b'/' | b'.']);
+        if !self.path.as_bytes().windows(2).any(is_mark) {
             return Cow::Borrowed(&self.path);
         }
         let decoded = percent_encoding::percent_decode_str(&self.path).decode_utf8_lossy();
@@ -73,7 +121,7 @@ impl RequestHead {
         self.headers
             .get_all("baggage")
             .iter()
-            .find_map(|header| baggage_value(header.to_str().ok()?, key))
+            .find_map(|header| baggage_value(&decode_header(header.as_bytes()), key))
     }
 
     /// Returns how many earlier attempts the SDK says that it made.
@@ -106,6 +154,13 @@ impl RequestHead {
             .skip_while(|segment| *segment != name)
             .nth(1)?;
         Some(percent_decode(segment))
+    }
+}
+
+fn decode_header(bytes: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => bytes.iter().copied().map(char::from).collect(),
     }
 }
 

@@ -20,6 +20,7 @@ mod provider;
 mod reply;
 mod reported;
 mod request;
+mod session;
 mod stream_usage;
 mod termination;
 mod unreadable;
@@ -31,16 +32,20 @@ pub use call::{CallRecord, CallUsage};
 pub use content::{ContentSlot, Document, Message, MessageRole, Part, canonical_json};
 pub use denial::{DenialReason, ErrorStyle};
 pub use encode::{EncodedBody, SharedDocuments, StoredCall};
-pub use formats::{Format, HTTP_TOOL, is_unmetered, recognise};
-pub use head::RequestHead;
+pub use formats::{Format, HTTP_TOOL, recognise};
+pub use head::{Declaration, DeclaredApi, RequestHead};
 pub use owned_request::OwnedRequest;
 pub use price::{Cost, NegotiatedRates, PricingContext, TokenRates, load_prices};
 pub use provider::Provider;
 pub use reply::{ProviderError, Reply, RpcResponse};
 pub use reported::{JsonAttributes, NormalizedSpan};
 pub use request::{RawDocument, Request, RequestMeta};
+pub use session::{Session, SessionCallId, SessionStep};
 pub use stream_usage::{UsageChunkFilter, may_omit_usage, with_usage_option};
 pub use termination::Termination;
 pub use unreadable::UnreadableReason;
 pub use usage::{SideCall, Usage};
-pub use wire::{BodyCopy, Decompressor, ReplyReader, count_json_values};
+pub use wire::{
+    BodyCopy, Decompressor, ReplyReader, WebSocketMessage, WebSocketReader, count_json_values,
+    policy_close_frame, text_frame,
+};

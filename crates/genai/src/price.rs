@@ -57,7 +57,7 @@ impl Cost {
 
 /// Holds what decides a price, besides the model and the tokens.
 pub struct PricingContext<'a> {
-    pub provider: Option<&'static Provider>,
+    pub provider: Option<&'a Provider>,
     /// The price data knows further providers by the server's host and path.
     pub host: &'a str,
     pub path: &'a str,

@@ -14,7 +14,7 @@ use self::choice::Choice;
 pub use self::error::ProviderError;
 pub(crate) use self::output::ONLY_CHOICE;
 use crate::json::Json;
-use crate::{ContentSlot, Document, UnreadableReason, Usage};
+use crate::{ContentSlot, Document, Message, MessageRole, Part, UnreadableReason, Usage};
 
 /// This is thirty times the longest output that any model allows.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -58,6 +58,7 @@ pub struct Reply {
     pub(crate) abnormal_outcome: Option<Outcome>,
     pub(crate) output_bytes: usize,
     results: Vec<Value>,
+    heard_text: String,
     /// Counts the results, and whatever in the parts the model did not write.
     overhead_bytes: usize,
     choices: BTreeMap<u64, Choice>,
@@ -96,7 +97,13 @@ impl Reply {
             .error
             .and_then(|error| error.message)
             .map(|text| (ContentSlot::Error, Document::Json(text.into())));
-        messages
+        let heard = (!self.heard_text.is_empty()).then(|| {
+            let message = Message::new(MessageRole::User, [Part::from_text(&self.heard_text)]);
+            (ContentSlot::Input, message.into())
+        });
+        heard
+            .into_iter()
+            .chain(messages)
             .chain(result)
             .chain(self.documents)
             .chain(error)
@@ -111,6 +118,14 @@ impl Reply {
     pub(crate) fn set_id_and_model(&mut self, id: Json<'_>, model: Json<'_>) {
         update_text(&mut self.id, id);
         update_text(&mut self.model, model);
+    }
+
+    /// Adds to the user's words, which a server that hears speech writes down as it answers.
+    pub(crate) fn add_heard_text(&mut self, text: &str) {
+        if self.heard_text.len() + text.len() <= MAX_OUTPUT_BYTES {
+            self.heard_text += text;
+            self.overhead_bytes += text.len();
+        }
     }
 
     pub(crate) fn add_item_id(&mut self, id: Json<'_>) {

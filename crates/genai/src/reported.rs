@@ -33,6 +33,7 @@ pub struct NormalizedSpan {
     pub tool_call_id: Option<String>,
     pub user: Option<String>,
     pub conversation: Option<String>,
+    pub purpose: Option<String>,
     pub usage: Option<Usage>,
     /// This comes from the span's finish reasons or its `error.type`.
     pub abnormal_outcome: Option<Outcome>,
@@ -44,6 +45,7 @@ pub struct NormalizedSpan {
 impl NormalizedSpan {
     /// Each of `events` is an object with a `name` and `attributes`.
     pub fn new(mut fields: JsonAttributes, mut events: Vec<Json>) -> Self {
+        let purpose = take_text(&mut fields, names::PURPOSE);
         // Headers hold credentials, and an agent may not set Tracekeep's own attributes.
         fields.retain(|key, _| {
             !(key.starts_with("tracekeep.")
@@ -73,6 +75,8 @@ impl NormalizedSpan {
             Some(_) => Some(Outcome::Error),
             None => reasons
                 .iter()
+                // Instrumentations write these where the provider gave no reason.
+                .filter(|reason| !["", "unknown", "other"].contains(&reason.as_str()))
                 .find_map(|reason| finish_reason::outcome_of(reason)),
         };
         attributes.finish_reasons = non_empty(reasons.into_iter());
@@ -99,6 +103,7 @@ impl NormalizedSpan {
             tool_call_id,
             user,
             conversation,
+            purpose,
             usage,
             abnormal_outcome,
             attributes,

@@ -37,12 +37,19 @@ pub struct RequestMeta {
     pub wants_json: bool,
     /// True if the usage comes only with a later fetch.
     pub background: bool,
+    /// True if the call starts a job or a session whose usage the sidecar never sees.
+    pub is_unmetered: bool,
     /// This is the size of the body.
     pub bytes: usize,
     pub unreadable: Option<UnreadableReason>,
 }
 
 impl RequestMeta {
+    /// Returns true if a model may work on the call, and be paid for it.
+    pub fn is_paid(&self) -> bool {
+        self.operation.uses_model() || self.model.is_some() || self.is_unmetered
+    }
+
     pub fn span_name(&self, head: &RequestHead) -> String {
         if let Some(name) = &self.name {
             return name.clone();
@@ -78,6 +85,7 @@ impl<'a> Request<'a> {
             stored_response_id: None,
             wants_json: false,
             background: false,
+            is_unmetered: false,
             bytes: 0,
             unreadable: None,
         };

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use crate::RequestHead;
 use crate::json::with_json;
 use crate::request::JsonSplitter;
-use crate::{Provider, RequestHead};
 
 /// Older versions of Azure's API refuse a request that has `stream_options`.
 const FIRST_AZURE_VERSION: &str = "2024-09";
@@ -21,8 +21,9 @@ pub fn may_omit_usage(head: &RequestHead) -> bool {
     let version =
         form_urlencoded::parse(head.query.as_bytes()).find(|(key, _)| key == "api-version");
     head.posts_to("/chat/completions")
-        && Provider::for_host(&head.host)
-            .is_some_and(|provider| matches!(provider.name, "openai" | "azure.ai.openai"))
+        && head
+            .provider()
+            .is_some_and(|provider| matches!(&*provider.name, "openai" | "azure.ai.openai"))
         && version.is_none_or(|(_, version)| *version >= *FIRST_AZURE_VERSION)
         && !head.headers.contains_key("content-encoding")
 }

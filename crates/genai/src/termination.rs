@@ -17,4 +17,9 @@ pub enum Termination {
 impl Termination {
     /// This is the only break that can come after the server has had the request.
     pub const CLOSED: Self = Self::Broken(CONNECTION_CLOSED);
+
+    /// Returns true if the server's response came to its end, whether or not the agent got it.
+    pub(crate) fn has_whole_response(self) -> bool {
+        matches!(self, Self::Complete | Self::Denied(DenialReason::Tool))
+    }
 }

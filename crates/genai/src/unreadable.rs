@@ -11,6 +11,8 @@ pub enum UnreadableReason {
     Overloaded,
     /// The decoder panicked, which is a bug in Tracekeep.
     Panicked,
+    /// The call may have cost something, in an API that no decoder knows.
+    UnknownApi,
 }
 
 impl UnreadableReason {
@@ -21,6 +23,7 @@ impl UnreadableReason {
             Self::BadCompression => "bad_compression",
             Self::Overloaded => "overloaded",
             Self::Panicked => "panicked",
+            Self::UnknownApi => "unknown_api",
         }
     }
 }

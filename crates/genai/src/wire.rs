@@ -8,8 +8,10 @@ mod decompress;
 mod json_stream;
 mod reply_reader;
 mod sse;
+mod websocket;
 
 pub use body_copy::BodyCopy;
 pub use bounded_json::count_json_values;
 pub use decompress::Decompressor;
 pub use reply_reader::ReplyReader;
+pub use websocket::{WebSocketMessage, WebSocketReader, policy_close_frame, text_frame};

@@ -33,6 +33,10 @@ macro_rules! span_fields {
             PROMPT_VERSION, prompt_version: Text = "gen_ai.prompt.version", column prompt_version;
             POLICY_HASH, policy_hash: Text = "tracekeep.policy.hash", column policy_hash;
             ROUTE, route: Text = "tracekeep.route", column route;
+            /// `deny` or `warn`, if a route denied the step or warned of it.
+            ROUTE_ACTION, route_action: Text = "tracekeep.route.action";
+            /// The name of that route.
+            DECIDING_ROUTE, deciding_route: Text = "tracekeep.route.deciding";
             HIGH_RISK, high_risk: bool = "tracekeep.high_risk";
             /// The budgets and rate limits that had no room for the call.
             BUDGETS_EXCEEDED, budgets_exceeded: Vec<String> = "tracekeep.budget.exceeded";

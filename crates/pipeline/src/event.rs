@@ -9,7 +9,7 @@ use tracekeep_genai::{
     Termination, UnreadableReason,
 };
 use tracekeep_model::{SpanId, TraceId};
-use tracekeep_policy::EffectivePolicy;
+use tracekeep_policy::{EffectivePolicy, RouteVerdict};
 use tracekeep_protocol::feedback::ValidFeedback;
 
 use crate::content::RawResponse;
@@ -47,6 +47,8 @@ pub struct ResponseCaptured {
     pub permit: Option<Box<dyn BudgetPermit>>,
     /// The budgets and rate limits that had no room for the call.
     pub budgets_exceeded: Vec<String>,
+    /// The route that the proxy has applied, which for a reply or a connection is not the call's own.
+    pub verdict: Option<RouteVerdict>,
 }
 
 impl Default for ResponseCaptured {
@@ -62,6 +64,7 @@ impl Default for ResponseCaptured {
             raw: None,
             permit: None,
             budgets_exceeded: Vec::new(),
+            verdict: None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracekeep_genai::{BillingBasis, CallUsage, UnreadableReason};
 use tracekeep_model::{Operation, Outcome};
-use tracekeep_policy::KeepReason;
+use tracekeep_policy::{KeepReason, RouteVerdict};
 use tracekeep_protocol::drops::{DropReason, DroppedItem};
 
 use crate::spill::Spill;
@@ -56,6 +56,8 @@ pub trait PipelineMetrics {
     fn record_kept_turn(&self, reason: KeepReason);
 
     fn record_route(&self, route: &str);
+
+    fn record_verdict(&self, verdict: &RouteVerdict);
 
     /// Counts the values that one detector or rule replaced in one message.
     fn record_redactions(&self, name: &str, count: u32);

@@ -37,6 +37,7 @@ mod text;
 mod time;
 mod tool;
 mod turn;
+mod verdict;
 mod withhold;
 
 pub use content::{RawResponse, RedactedDocument};
@@ -52,3 +53,4 @@ pub use resolver::{ResolvedCall, TurnResolver};
 pub use sink::{KeptText, Sink};
 pub use spill::{BlockId, Spill, SpillError};
 pub use time::{unix_micros, unix_seconds};
+pub use verdict::{DeniedTool, declare_provider, denial_of_reply, denial_of_tool, request_denial};

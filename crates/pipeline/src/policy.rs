@@ -48,38 +48,49 @@ impl CompiledPolicy {
             self.pseudonym(id.as_bytes())
         }
     }
+}
 
-    /// Returns what applies to a relayed call. A batch of tool calls gets the strictest of what
-    /// applies to each.
-    pub(crate) fn call_capture(&self, head: &RequestHead, meta: &RequestMeta) -> CapturePolicy {
-        let path = head.resolved_path();
-        let with_tool = |tool| {
-            self.effective.capture_policy(&RouteInput {
-                model: meta.model.as_deref(),
-                tool,
-                ..route_input(head, &path)
-            })
-        };
-        let of_tools = meta.tools.iter().map(|tool| with_tool(Some(tool)));
-        let mut capture = of_tools.reduce(stricter).unwrap_or_else(|| with_tool(None));
+/// Returns what applies to a relayed call. A batch of tool calls gets the strictest of what
+/// applies to each.
+pub(crate) fn call_capture(
+    policy: &EffectivePolicy,
+    head: &RequestHead,
+    meta: &RequestMeta,
+) -> CapturePolicy {
+    let path = head.resolved_path();
+    let with_tool = |tool| {
+        policy.capture_policy(&RouteInput {
+            // A route for every model also covers a paid call that names none.
+            model: meta.model.as_deref().or(meta.is_paid().then_some("")),
+            tool,
+            ..route_input(head, &path)
+        })
+    };
+    let of_tools = meta.tools.iter().map(|tool| with_tool(Some(tool)));
+    let mut capture = of_tools.reduce(stricter).unwrap_or_else(|| with_tool(None));
 
-        // A request that could not be read may be for any model or tool.
-        let is_unknown = meta.unreadable.is_some() && meta.model.is_none() && meta.tools.is_empty();
-        if is_unknown && self.effective.withholds_by_body() {
-            capture.content = false;
-        }
-        capture
+    // A request that could not be read may be for any model or tool.
+    let is_unknown = meta.unreadable.is_some() && meta.model.is_none() && meta.tools.is_empty();
+    if is_unknown && policy.withholds_by_body() {
+        capture.content = false;
     }
+    capture
 }
 
 pub(crate) fn stricter(first: CapturePolicy, second: CapturePolicy) -> CapturePolicy {
     let content = first.content && second.content;
+    let verdicts = first.verdict.iter().chain(&second.verdict);
+    let verdict = verdicts.max_by_key(|verdict| verdict.action).cloned();
     let riskier = if second.high_risk && !first.high_risk {
         second
     } else {
         first
     };
-    CapturePolicy { content, ..riskier }
+    CapturePolicy {
+        content,
+        verdict,
+        ..riskier
+    }
 }
 
 /// Returns what applies to a tool that runs inside the agent, of which only the name is known.

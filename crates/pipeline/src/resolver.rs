@@ -16,7 +16,7 @@ use crate::correlate::{
     CallContext, CallToPlace, CompletedCall, Correlator, Placement, StepId, ToolRef, stored_ids,
 };
 use crate::ids::ConversationRef;
-use crate::policy::CompiledPolicy;
+use crate::policy::{CompiledPolicy, call_capture};
 use crate::tool::{ToolHints, requested_tools};
 
 pub struct TurnResolver {
@@ -66,7 +66,7 @@ impl TurnResolver {
             meta: &request.meta,
             context: &context,
             documents: &documents,
-            is_high_risk: self.policy.call_capture(head, &request.meta).high_risk,
+            is_high_risk: call_capture(&self.policy.effective, head, &request.meta).high_risk,
             policy: &self.policy,
             connection,
             started: now,

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use tracekeep_genai::CallUsage;
 use tracekeep_model::{Attributes, Outcome, Span, Text, TraceId, Value, attr};
-use tracekeep_policy::KeepReason;
+use tracekeep_policy::{KeepReason, RouteVerdict};
 use tracekeep_protocol::drops::{DropReason, DroppedItem};
 
 pub(crate) use self::context::TurnContext;
@@ -265,6 +265,15 @@ impl Turn {
         if let Some(route) = &capture.route {
             context.host.metrics.record_route(route);
             attributes.route = Some(Text::trusted(route));
+        }
+        // A step that only the agent saw, or a tool that it ran unasked, was not stopped.
+        let was_applied = |verdict: &&RouteVerdict| {
+            !verdict.is_denial() || attributes.outcome == Some(Outcome::Denied)
+        };
+        if let Some(verdict) = capture.verdict.as_ref().filter(was_applied) {
+            context.host.metrics.record_verdict(verdict);
+            attributes.route_action = Some(verdict.action.name().into());
+            attributes.deciding_route = Some(Text::trusted(&verdict.route));
         }
     }
 

@@ -1,5 +1,6 @@
 //! Merges the policies that select a pod into the one that governs it. Their order never matters.
 
+mod actions;
 mod capture;
 mod explain;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use tracekeep_redact::{Detector, Redactor};
 
+pub use self::actions::RouteVerdict;
 pub use self::capture::CapturePolicy;
 pub use self::explain::{Overridden, Setting};
 use crate::budget::Unit;
@@ -21,8 +23,9 @@ use crate::glob::HostGlob;
 use crate::keep_reason::KeepReason;
 use crate::policy::{Policy, UNINSTALL_FLOOR_UID};
 use crate::prices::{PriceList, TokenPrices};
+use crate::provider::ProviderSpec;
 use crate::redaction::{RedactionSchema, RedactionSchemaSpec};
-use crate::route::{Route, RouteInput, RouteMatch};
+use crate::route::{Route, RouteAction, RouteInput, RouteMatch};
 use crate::sampling::{AnomalySignals, Sampling, is_sampled};
 use crate::spec::TracePolicySpec;
 
@@ -247,10 +250,38 @@ impl EffectivePolicy {
             .all(|policy| policy.spec.request_stream_usage != Some(false))
     }
 
-    /// Returns whether a route names this host, which makes the sidecar intercept TLS to it.
+    /// Returns whether a route or a provider names this host, which makes the sidecar intercept TLS to it.
     pub fn names_host(&self, host: &str, port: u16) -> bool {
-        self.routes()
-            .any(|route| route.matcher.names_host(host, port))
+        let mut routes = self
+            .specs()
+            .flat_map(TracePolicySpec::read_routes)
+            .chain(self.preset_routes());
+        routes.any(|route| route.matcher.names_host(host, port))
+            || self.provider(host, port, || false).is_some()
+    }
+
+    /// Returns the provider that a policy declares for a host. Under a floor, a namespace may not
+    /// redefine a built-in host, or it could call a paid API free.
+    pub fn provider(
+        &self,
+        host: &str,
+        port: u16,
+        is_built_in: impl FnOnce() -> bool,
+    ) -> Option<&ProviderSpec> {
+        let (policy, provider) = self.policies.iter().find_map(|policy| {
+            let mut providers = policy.spec.providers.iter();
+            Some((
+                policy,
+                providers.find(|provider| provider.serves(host, port))?,
+            ))
+        })?;
+        (policy.is_cluster_wide() || !self.has_floor() || !is_built_in()).then_some(provider)
+    }
+
+    /// Returns whether the policy has fields that a sidecar of the first release would pass over.
+    pub fn has_actions_or_providers(&self) -> bool {
+        self.own_routes().any(|route| route.action.is_some())
+            || self.specs().any(|spec| !spec.providers.is_empty())
     }
 
     pub fn route_hosts(&self) -> impl Iterator<Item = &HostGlob> {
@@ -281,10 +312,9 @@ impl EffectivePolicy {
 
     /// Returns whether a high-risk or blocked call could pass unseen if this host were tunnelled.
     pub fn must_intercept(&self, host: &str, port: u16) -> bool {
-        let may_be_high_risk = self
-            .routes()
-            .any(|route| route.is_high_risk() && route.matcher.depends_on_host(host, port));
-        may_be_high_risk
+        let is_enforced = |route: &Route| route.is_high_risk() || route.denies();
+        self.routes()
+            .any(|route| is_enforced(route) && route.matcher.depends_on_host(host, port))
             || self
                 .specs()
                 .any(|spec| spec.may_refuse_calls_to(host, port))
@@ -296,9 +326,16 @@ impl EffectivePolicy {
         let presets = self
             .preset_routes()
             .filter(|route| !route.matcher.hosts.is_empty());
-        self.own_routes()
-            .chain(presets)
-            .any(|route| route.matcher.matches(call))
+        let mut routes = self
+            .specs()
+            .flat_map(TracePolicySpec::read_routes)
+            .chain(presets);
+        let objects = |policy: &Policy| {
+            policy
+                .route(call)
+                .is_some_and(|route| route.action() != RouteAction::Allow)
+        };
+        routes.any(|route| route.matcher.matches(call)) || self.policies.iter().any(objects)
     }
 
     /// Returns the matchers of the routes in a span's `tracekeep.route`.

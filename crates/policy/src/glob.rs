@@ -187,6 +187,11 @@ impl HostGlob {
             || (self.0.pattern().contains(':') && self.0.is_match(&format!("{host}:{port}")))
     }
 
+    /// Returns whether the glob is a lone `*`.
+    pub fn is_any(&self) -> bool {
+        self.0.pattern().bytes().all(|byte| byte == b'*')
+    }
+
     /// Returns the one host that the glob names, without its port, or `None` if it is a pattern.
     pub fn literal_host(&self) -> Option<&str> {
         let (host, _) = self.split_port();

@@ -20,6 +20,7 @@ mod number;
 mod policy;
 mod preset;
 mod prices;
+mod provider;
 mod redaction;
 mod retention;
 mod route;
@@ -35,7 +36,7 @@ pub use budget::{
 pub use context::{ContextField, ContextLocation};
 pub use date::{DateOrder, read_time, read_unambiguous_time};
 pub use duration::Period;
-pub use effective::{CapturePolicy, EffectivePolicy, Overridden, Setting};
+pub use effective::{CapturePolicy, EffectivePolicy, Overridden, RouteVerdict, Setting};
 pub use enrollment::{Enrollment, INJECT_LABEL};
 pub use error::{ValidationError, ValidationErrors, suggest};
 pub use floor::{Floor, PlainRelay};
@@ -50,9 +51,10 @@ pub use manifest::{
 };
 pub use policy::Policy;
 pub use prices::{PriceList, PriceListSpec, TokenPrices};
+pub use provider::{ApiFormat, ProviderApi, ProviderSpec};
 pub use redaction::{BUILT_IN_SCHEMAS, RedactionSchema, RedactionSchemaSpec};
 pub use retention::Lifetimes;
-pub use route::{ContentMode, Risk, Route, RouteInput, RouteMatch};
+pub use route::{ContentMode, Risk, Route, RouteAction, RouteInput, RouteMatch};
 pub use sampling::AnomalySignals;
 pub use selector::{Labels, PodLabels, Selector};
 pub use spec::TracePolicySpec;

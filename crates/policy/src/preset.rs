@@ -40,6 +40,7 @@ impl Preset {
         Route {
             name,
             matcher,
+            action: None,
             risk: Some(Risk::High),
             content: None,
             sampling: None,

@@ -20,6 +20,10 @@ pub struct Route {
     /// entry of a list.
     #[serde(rename = "match")]
     pub matcher: RouteMatch,
+    /// Deny refuses a call on this route with status 403, and Warn only records that Deny would. A route
+    /// with an action, hosts and nothing else judges a host by its name, and intercepts no TLS. Default: Allow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<RouteAction>,
     /// High stores the text of every turn that makes a call on this route. Default: Normal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub risk: Option<Risk>,
@@ -75,6 +79,26 @@ pub struct RouteSampling {
     pub percent: Option<Percent>,
 }
 
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum RouteAction {
+    Allow,
+    Warn,
+    Deny,
+}
+
+impl RouteAction {
+    /// Returns the action as spans, metrics and the audit spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Warn => "warn",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Risk {
     Normal,
@@ -125,6 +149,23 @@ pub struct RouteInput<'a> {
 }
 
 impl Route {
+    pub(crate) fn action(&self) -> RouteAction {
+        self.action.unwrap_or(RouteAction::Allow)
+    }
+
+    pub(crate) fn denies(&self) -> bool {
+        self.action() == RouteAction::Deny
+    }
+
+    /// Returns whether the route does nothing but allow or deny hosts, which takes only their names.
+    pub(crate) fn only_judges_hosts(&self) -> bool {
+        let has_settings = self.risk.is_some()
+            || self.content.is_some()
+            || self.sampling.is_some()
+            || self.retention.is_some();
+        self.action.is_some() && self.matcher.has_only_hosts() && !has_settings
+    }
+
     pub(crate) fn is_high_risk(&self) -> bool {
         self.risk == Some(Risk::High)
     }
@@ -147,6 +188,24 @@ impl RouteMatch {
                 .any(|matched| self.has_same_paths_and_headers(matched))
         };
         self.matches_facts(call) && (self.matches_path_and_headers(call) || is_known_to_match())
+    }
+
+    /// Checks all that a request's head can show.
+    pub(crate) fn matches_head(&self, call: &RouteInput<'_>) -> bool {
+        self.matches_server_and_method(call) && self.matches_path_and_headers(call)
+    }
+
+    pub(crate) fn has_only_hosts(&self) -> bool {
+        !self.has_request_conditions() && self.models.is_empty() && self.tools.is_empty()
+    }
+
+    /// Returns whether the route can match a tool that runs in the agent, which has only a name.
+    pub(crate) fn has_only_tools(&self) -> bool {
+        !self.has_request_conditions() && self.models.is_empty() && self.hosts.is_empty()
+    }
+
+    fn has_request_conditions(&self) -> bool {
+        !(self.methods.is_empty() && self.paths.is_empty() && self.headers.is_empty())
     }
 
     /// Returns whether only the path or the headers of a stored call, which are gone, could tell if it matches.
@@ -186,12 +245,15 @@ impl RouteMatch {
     fn matches_facts(&self, call: &RouteInput<'_>) -> bool {
         any_matches(&self.tools, call.tool, NameGlob::matches_tool)
             && any_matches(&self.models, call.model, NameGlob::matches)
-            && any_matches(&self.methods, call.method, |Method(listed), method| {
-                listed.eq_ignore_ascii_case(method)
-            })
-            && any_matches(&self.hosts, call.server, |glob, (host, port)| {
-                glob.matches(host, port)
-            })
+            && self.matches_server_and_method(call)
+    }
+
+    fn matches_server_and_method(&self, call: &RouteInput<'_>) -> bool {
+        any_matches(&self.methods, call.method, |Method(listed), method| {
+            listed.eq_ignore_ascii_case(method)
+        }) && any_matches(&self.hosts, call.server, |glob, (host, port)| {
+            glob.matches(host, port)
+        })
     }
 
     fn matches_path_and_headers(&self, call: &RouteInput<'_>) -> bool {

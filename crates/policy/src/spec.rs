@@ -13,6 +13,7 @@ use crate::error::{FieldError, ValidationError, suggest};
 use crate::glob::NameGlob;
 use crate::kinds::PolicyScope;
 use crate::preset::Preset;
+use crate::provider::ProviderSpec;
 use crate::retention::RetentionSpec;
 use crate::route::{Route, RouteMatch};
 use crate::sampling::Sampling;
@@ -26,11 +27,16 @@ pub struct TracePolicySpec {
     /// sidecar, in its namespace or namespaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
-    /// Named rules that match calls and change how they are sampled and retained. The first route that
-    /// matches a call applies. A route does not change where a call goes.
+    /// Named rules that match calls, and deny them or change how they are sampled and retained. The
+    /// first route that matches a call applies. A route does not change where a call goes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub routes: Vec<Route>,
+    /// Model providers beyond the built-in ones. If a ClusterTracePolicy selects the pod, a TracePolicy
+    /// cannot redefine a host that is built in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub providers: Vec<ProviderSpec>,
     /// Built-in sets of high-risk calls. Every turn with such a call keeps its text, even if one of the
     /// routes matches the call too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -164,6 +170,18 @@ impl TracePolicySpec {
             suggest(name, self.routes.iter().map(|route| &*route.name))
         };
         Err(format!("no route is named `{name}`; {fix}"))
+    }
+
+    /// Returns the routes whose calls the sidecar must read.
+    pub(crate) fn read_routes(&self) -> impl Iterator<Item = &Route> {
+        let is_limited = |route: &Route| {
+            let of_budgets = self.budgets.iter().map(|budget| &budget.routes);
+            let mut lists = of_budgets.chain(self.rate_limits.iter().map(|limit| &limit.routes));
+            lists.any(|names| names.contains(&route.name))
+        };
+        self.routes
+            .iter()
+            .filter(move |route| !route.only_judges_hosts() || is_limited(route))
     }
 
     /// Returns whether a blocking budget or a rate limit may cover some call to this host.

@@ -121,7 +121,7 @@ fn describe_keep_reason(reason: KeepReason) -> &'static str {
         KeepReason::Error => "a call failed",
         KeepReason::Timeout => "a call timed out",
         KeepReason::ToolFailure => "a tool failed",
-        KeepReason::Denied => "a budget or a rate limit refused a call",
+        KeepReason::Denied => "a route, a budget or a rate limit refused a call",
         KeepReason::ThumbsDown => "it got a thumbs-down",
         KeepReason::LowScore => "it got a low score",
         KeepReason::HandOver => "a person took over",

@@ -15,7 +15,17 @@ pub const MAX_LINE_BYTES: usize = 16 << 20;
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// This rises only with a change that an older sidecar would misread. A new field is not such a change.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// Returns the oldest format that has all of the policy, so that older sidecars still get the others.
+/// Format 2 adds providers and the actions of routes.
+pub fn format_of(policy: &EffectivePolicy) -> u32 {
+    if policy.has_actions_or_providers() {
+        2
+    } else {
+        1
+    }
+}
 
 /// What the operator sends when a stream opens, and at every change of the policy or the keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,14 +52,16 @@ pub enum UpdateError {
 }
 
 impl<Policy> PolicyUpdate<Policy> {
+    /// `format` is that of the policy, by [`format_of`].
     pub fn new(
+        format: u32,
         serial: u64,
         policy: Policy,
         store: Option<StoreAccess>,
         operator_ca: String,
     ) -> Self {
         Self {
-            format: FORMAT,
+            format,
             serial,
             policy,
             store,

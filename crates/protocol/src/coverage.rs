@@ -37,6 +37,8 @@ pub mod observation {
     pub const UNPRICED: &str = "unpriced";
     /// A step matched routes. The subject is their names, joined by commas.
     pub const ROUTED: &str = "routed";
+    /// A route denied a step or warned of it. The subject is its name, and the reason its action.
+    pub const ROUTE_ACTION: &str = "route_action";
     /// A turn took place. There is no subject, and the reason is [`NO_USER`] if it named no user.
     pub const TURN: &str = "turn";
 
@@ -44,6 +46,8 @@ pub mod observation {
     pub const WEB: &str = "web";
     pub const MAY_BE_ROUTED: &str = "may_be_routed";
     pub const NO_ROUTE: &str = "no_route";
+    /// No route names the host, but its name is like those of model servers.
+    pub const LIKELY_MODEL: &str = "likely_model";
     pub const CLIENT_CERTIFICATE: &str = "client_certificate";
     pub const NO_USER: &str = "no_user";
 }

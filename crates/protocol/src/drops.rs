@@ -23,6 +23,8 @@ pub enum DroppedItem {
     RawText,
     /// The text of a span that was too large for an OTLP destination.
     OtlpText,
+    /// A span that an OTLP destination refused, out of a batch that it took.
+    OtlpSpan,
     /// A JSON-RPC response that came on an event stream.
     RpcResponse,
     /// An export of the agent's own spans.
@@ -69,6 +71,7 @@ impl DroppedItem {
             Self::RecalledTurn => "recalled_turn",
             Self::RawText => "raw_text",
             Self::OtlpText => "otlp_text",
+            Self::OtlpSpan => "otlp_span",
             Self::RpcResponse => "answer",
             Self::ReportedBatch => "reported_batch",
             Self::Evaluation => "evaluation",

@@ -56,6 +56,7 @@ fn rebuild_request(call: &StoredCall) -> Option<ParsedRequest> {
         path: call.fact(attr::URL_PATH).as_str()?.to_owned(),
         query: String::new(),
         headers: HeaderMap::new(),
+        declared: None,
     };
     let body = recognise(&head, b"")?.encode_request(call, &head)?;
     Some(ParsedRequest::read(head, body.to_string().into()))

@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use tracekeep_model::{Attributes, Operation, Outcome, Span, Text, TraceId, Usd};
+use tracekeep_pipeline::denial_of_tool;
 use tracekeep_pipeline::sampling::{SamplingState, TurnSignals, keep_reason};
 use tracekeep_pipeline::tool_capture;
-use tracekeep_policy::{CapturePolicy, EffectivePolicy, KeepReason, RouteInput};
+use tracekeep_policy::{
+    CapturePolicy, EffectivePolicy, KeepReason, RouteAction, RouteInput, RouteVerdict,
+};
 use tracekeep_protocol::recall::RecallCause;
 use tracekeep_protocol::simulation::SimulationResult;
 
@@ -133,6 +136,16 @@ impl Simulation {
         let attributes = &stored.span.attributes;
         self.actual.add_cost(attributes.cost);
         let exceeded = attributes.budgets_exceeded.as_deref().unwrap_or_default();
+        let route = attributes
+            .deciding_route
+            .as_ref()
+            .map(|route| route.to_string());
+        let denied_by_route = attributes.route_action.as_deref() == Some(RouteAction::Deny.name());
+        if denied_by_route {
+            self.actual.add_denials(route.as_slice());
+            return;
+        }
+        self.actual.add_warnings(route.as_slice());
         if attributes.outcome == Some(Outcome::Denied) {
             self.actual.add_denials(exceeded);
         } else {
@@ -147,7 +160,14 @@ impl Simulation {
         change: &PolicyChange,
         route: RouteInput<'_>,
     ) {
-        let admission = if stored.is_exchange() {
+        let verdict = change.after.policy().capture_policy(&route).verdict;
+        if let Some(warning) = verdict.as_ref().filter(|verdict| !verdict.is_denial()) {
+            self.proposed
+                .add_warnings(std::slice::from_ref(&warning.route));
+        }
+        let admission = if let Some(denial) = verdict.filter(RouteVerdict::is_denial) {
+            SimulatedAdmission::Denied(denial.route)
+        } else if stored.is_exchange() {
             self.budgets.admit(&change.after, stored, route)
         } else {
             SimulatedAdmission::UNLIMITED
@@ -158,6 +178,16 @@ impl Simulation {
                 self.proposed.add_warnings(&warnings);
                 self.proposed.add_cost(cost);
                 turn.proposed_cost = turn.proposed_cost + cost.unwrap_or_default();
+                // A reply that was withheld left no span for its tool.
+                if stored.span.attributes.outcome == Some(Outcome::Denied) {
+                    let mut tools = stored.span.attributes.tool_calls.iter().flatten();
+                    if let Some(denied) =
+                        tools.find_map(|tool| denial_of_tool(change.after.policy(), tool))
+                    {
+                        self.proposed.add_denials(&[denied.verdict.route]);
+                        turn.is_denied = true;
+                    }
+                }
             }
             SimulatedAdmission::Denied(limit) => {
                 self.proposed.add_denials(&[limit]);

@@ -4,6 +4,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use tracekeep_policy::{
     EffectivePolicy, LastGood, Policy, RedactionSchema, TracePolicyStatus, ValidationErrors,
 };
+use tracekeep_protocol::control;
 
 /// An object's uid, and the number of one of its generations.
 pub(crate) type ObjectVersion = (String, i64);
@@ -12,6 +13,8 @@ pub(crate) type ObjectVersion = (String, i64);
 pub(crate) struct RenderedPolicy {
     pub(crate) json: Box<RawValue>,
     pub(crate) versions: Vec<ObjectVersion>,
+    /// The oldest format of the stream that has all of the policy.
+    pub(crate) format: u32,
     pub(super) has_policy: bool,
     pub(super) plain_relay_reason: Option<String>,
 }
@@ -21,6 +24,7 @@ impl RenderedPolicy {
         Self {
             json: to_raw_value(policy).expect("a policy has only string keys"),
             versions: policy.versions(),
+            format: control::format_of(policy),
             has_policy: !policy.policies().is_empty(),
             plain_relay_reason: policy.plain_relay().map(str::to_owned),
         }

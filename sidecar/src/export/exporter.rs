@@ -1,5 +1,7 @@
 //! What each destination's client has to do, and how it can fail.
 
+use std::time::Duration;
+
 use anyhow::anyhow;
 use http::StatusCode;
 
@@ -22,6 +24,8 @@ pub(super) trait Exporter {
 pub(super) enum DeliveryError {
     /// The same batch is worth sending again.
     Unavailable(anyhow::Error),
+    /// The destination has asked for the same batch after this long.
+    Throttled(anyhow::Error, Duration),
     /// This batch will never be accepted, and must not hold up the rest.
     Rejected(anyhow::Error),
 }

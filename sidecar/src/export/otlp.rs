@@ -2,22 +2,27 @@
 //!
 //! An error keeps only the status of the endpoint's response. Its text could quote a span or a key.
 
-use std::time::Duration;
+mod failure;
 
-use anyhow::anyhow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::{CONTENT_TYPE, TE};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use prost::Message as _;
 use reqwest::{Response, Url};
 use tokio::task::spawn_blocking;
+use tracekeep_pipeline::PipelineMetrics;
+use tracekeep_protocol::drops::{DropReason, DroppedItem};
 use tracekeep_service::tls::Roots;
 
 use super::exporter::{DeliveryError, Exporter};
 use super::spool::MergedBatch;
 use super::spooled_request;
-use crate::metrics::ExportDestination;
+use crate::metrics::{ExportDestination, SidecarMetrics};
 use crate::own_sockets;
 
 pub(crate) const TRACES_HTTP_PATH: &str = "/v1/traces";
@@ -25,9 +30,10 @@ pub(crate) const TRACES_GRPC_PATH: &str =
     "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-const GRPC_OK: &str = "0";
-const GRPC_INVALID_ARGUMENT: &str = "3";
-const GRPC_RESOURCE_EXHAUSTED: &str = "8";
+/// No response to an export is longer.
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+/// A gRPC message starts with a byte that says whether it is compressed, and then its length.
+const GRPC_PREFIX_BYTES: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(crate) struct OtlpEndpoint {
@@ -47,10 +53,15 @@ pub(super) struct OtlpClient {
     client: reqwest::Client,
     url: Url,
     protocol: OtlpProtocol,
+    metrics: Arc<SidecarMetrics>,
 }
 
 impl OtlpClient {
-    pub(super) fn new(endpoint: OtlpEndpoint, roots: &Roots) -> reqwest::Result<Self> {
+    pub(super) fn new(
+        endpoint: OtlpEndpoint,
+        roots: &Roots,
+        metrics: Arc<SidecarMetrics>,
+    ) -> reqwest::Result<Self> {
         let mut client = own_sockets::track_client(roots.http_client(), endpoint.url.as_str())
             .default_headers(endpoint.headers)
             .timeout(TIMEOUT)
@@ -73,6 +84,7 @@ impl OtlpClient {
             client: client.build()?,
             url,
             protocol: endpoint.protocol,
+            metrics,
         })
     }
 
@@ -86,12 +98,24 @@ impl OtlpClient {
         // The URL may hold a key.
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
         if !response.status().is_success() {
-            return Err(DeliveryError::from_status(response.status(), None));
+            return Err(failure::of_http(
+                response.status(),
+                response.headers(),
+                SystemTime::now(),
+            ));
         }
         Ok(response)
     }
 
-    async fn call_grpc(&self, message: &[u8]) -> Result<(), DeliveryError> {
+    /// Returns the response's message, which is empty if it cannot be read.
+    async fn call_http(&self, message: Bytes) -> Result<Bytes, DeliveryError> {
+        let response = self.post("application/x-protobuf", message).await?;
+        let body = Limited::new(reqwest::Body::from(response), MAX_RESPONSE_BYTES);
+        // The status has said that the batch is taken, so it must not be sent again.
+        Ok(body.collect().await.unwrap_or_default().to_bytes())
+    }
+
+    async fn call_grpc(&self, message: &[u8]) -> Result<Bytes, DeliveryError> {
         let uncompressed = [0];
         let length = (message.len() as u32).to_be_bytes();
         let framed = [&uncompressed[..], &length, message].concat();
@@ -100,29 +124,28 @@ impl OtlpClient {
         let (head, body) = http::Response::from(response).into_parts();
         let body = body.collect().await?;
         // A response with no message has its status among the headers.
-        check_grpc_status(body.trailers().unwrap_or(&head.headers))
-    }
-}
-
-fn check_grpc_status(trailers: &HeaderMap) -> Result<(), DeliveryError> {
-    let field = |name| {
-        let value = trailers.get(name).and_then(|value| value.to_str().ok());
-        value.unwrap_or_default()
-    };
-    let status = field("grpc-status");
-    if status == GRPC_OK {
-        return Ok(());
+        failure::check_grpc(body.trailers().unwrap_or(&head.headers))?;
+        let framed = body.to_bytes();
+        Ok(framed.slice(GRPC_PREFIX_BYTES.min(framed.len())..))
     }
 
-    // Servers use RESOURCE_EXHAUSTED both to refuse a large message and to throttle. Throttling
-    // comes with details of when to retry.
-    let is_too_large =
-        status == GRPC_RESOURCE_EXHAUSTED && field("grpc-status-details-bin").is_empty();
-    let error = anyhow!("it answered gRPC status {status:?}");
-    if status == GRPC_INVALID_ARGUMENT || is_too_large {
-        Err(DeliveryError::Rejected(error))
-    } else {
-        Err(DeliveryError::Unavailable(error))
+    /// Counts the spans that the destination has refused out of a batch that it took.
+    fn count_rejected(&self, response: Bytes, batch_bytes: usize) {
+        let response = ExportTraceServiceResponse::decode(response).unwrap_or_default();
+        let rejected = response
+            .partial_success
+            .map_or(0, |partial| partial.rejected_spans);
+        if rejected > 0 {
+            tracing::warn!(
+                rejected,
+                "the OTLP destination refused some spans of a batch, which are lost"
+            );
+        }
+        // No batch has more spans than bytes.
+        for _ in 0..rejected.min(batch_bytes as i64) {
+            self.metrics
+                .record_drop(DroppedItem::OtlpSpan, DropReason::Rejected);
+        }
     }
 }
 
@@ -141,12 +164,12 @@ impl Exporter for OtlpClient {
         let request = encode_request(batch)
             .await
             .map_err(DeliveryError::Rejected)?;
-        match self.protocol {
-            OtlpProtocol::Http => {
-                self.post("application/x-protobuf", request).await?;
-                Ok(())
-            }
-            OtlpProtocol::Grpc => self.call_grpc(&request).await,
-        }
+        let batch_bytes = request.len();
+        let response = match self.protocol {
+            OtlpProtocol::Http => self.call_http(request).await?,
+            OtlpProtocol::Grpc => self.call_grpc(&request).await?,
+        };
+        self.count_rejected(response, batch_bytes);
+        Ok(())
     }
 }

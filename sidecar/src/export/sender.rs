@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracekeep_protocol::drops::DropReason;
 use tracekeep_service::Backoff;
@@ -18,6 +18,8 @@ use crate::metrics::{ExportDestination, SidecarMetrics};
 pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Retries stay frequent enough to find a destination that comes back during shutdown.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
+/// A destination that asks for a longer pause is tried again after this long.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
 /// A batch that cannot be read is passed over for this long, so that it does not hold up the rest.
 const READ_RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -155,6 +157,10 @@ impl<E: Exporter> SpoolSender<E> {
             Err(DeliveryError::Unavailable(error)) => {
                 self.on_unavailable(&error);
                 self.backoff.wait().await;
+            }
+            Err(DeliveryError::Throttled(error, delay)) => {
+                self.on_unavailable(&error);
+                tokio::join!(self.backoff.wait(), sleep(delay.min(MAX_THROTTLE)));
             }
         }
     }

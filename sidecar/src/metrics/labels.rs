@@ -26,6 +26,8 @@ impl ExportDestination {
 pub(crate) enum PassthroughReason {
     /// The server is not a known provider, and the policy does not name it.
     NoRoute,
+    /// The same, but its name is like those of model servers.
+    LikelyModel,
     NotHttp,
     /// The agent's client does not trust the pod's CA.
     CaRejected,
@@ -39,6 +41,7 @@ impl PassthroughReason {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::NoRoute => observation::NO_ROUTE,
+            Self::LikelyModel => observation::LIKELY_MODEL,
             Self::NotHttp => "not_http",
             Self::CaRejected => observation::CA_REJECTED,
             Self::ClientCertificate => observation::CLIENT_CERTIFICATE,

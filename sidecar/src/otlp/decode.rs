@@ -11,7 +11,7 @@ use tracekeep_protocol::protobuf;
 
 use super::error::{MAX_REQUEST_BYTES, ReceiveError};
 use super::evaluation::{self, EvaluationEvent};
-use super::spans;
+use super::{json, spans};
 
 /// The most protobuf fields down to [`ITEM_DEPTH`]. An SDK allows 256 attributes and events on a span.
 const MAX_ITEMS: usize = 300_000;
@@ -80,7 +80,7 @@ impl EncodedExport {
 
         // A parser's error can quote the request, so it is not kept.
         let parsed = match self.encoding {
-            OtlpEncoding::Json => serde_json::from_slice(&plain).ok(),
+            OtlpEncoding::Json => json::parse(&plain),
             OtlpEncoding::Protobuf => T::decode(&*plain).ok(),
         };
         parsed.ok_or(ReceiveError::Malformed)

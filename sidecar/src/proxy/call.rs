@@ -1,12 +1,14 @@
 //! Decides how one request is traced, in either version of HTTP.
 
 use http::{Response, StatusCode};
-use tracekeep_genai::{RequestHead, may_omit_usage};
+use tracekeep_genai::{RequestHead, Session, may_omit_usage};
+use tracekeep_pipeline::declare_provider;
 
 use super::client::ClientContext;
 use super::exchange::{Exchange, Overloaded};
 use super::failure::FailureLog;
 use super::headers;
+use super::websocket::PendingSession;
 use crate::queue::BodyBuffer;
 
 /// A request is read ahead this far even when the queue has no room, so a short one is still edited.
@@ -21,11 +23,16 @@ pub(super) struct CallPlan {
     pub(super) wants_usage: bool,
     /// True if the body is read before any of the request is sent on.
     pub(super) reads_ahead: bool,
+    /// The session that the request opens, if the server agrees.
+    pub(super) session: Option<Box<PendingSession>>,
     needs_admission: bool,
 }
 
 impl CallPlan {
-    pub(super) fn begin(context: &ClientContext, head: RequestHead) -> Result<Self, Overloaded> {
+    pub(super) fn begin(
+        context: &ClientContext,
+        mut head: RequestHead,
+    ) -> Result<Self, Overloaded> {
         let proxy = &*context.proxy;
         let policy = proxy.current_policy();
         let leaves_sidecar = !proxy.dialer.is_own_receiver(&head.host, head.port);
@@ -33,11 +40,26 @@ impl CallPlan {
         if leaves_sidecar && !is_traced {
             proxy.metrics.record_unrecorded_request(&head.host);
         }
+        declare_provider(&policy, &mut head);
         let wants_usage = is_traced && policy.requests_stream_usage() && may_omit_usage(&head);
         let is_bidirectional = headers::is_bidirectional(&head.headers);
 
+        let session = Session::new(&head, context.id)
+            .filter(|_| is_traced)
+            .map(|session| {
+                let head = head.clone();
+                Box::new(PendingSession { head, session })
+            });
+
         let exchange = if is_traced {
-            Exchange::begin(&proxy.queue, &proxy.admission, policy, head, context.id)?
+            Exchange::begin(
+                &proxy.queue,
+                &proxy.admission,
+                policy,
+                head,
+                context.id,
+                None,
+            )?
         } else {
             None
         };
@@ -46,6 +68,7 @@ impl CallPlan {
             exchange,
             wants_usage,
             reads_ahead: (wants_usage || needs_admission) && !is_bidirectional,
+            session,
             needs_admission,
         })
     }

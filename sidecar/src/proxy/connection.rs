@@ -1,6 +1,7 @@
 //! Decides what becomes of each of the agent's connections: it is served as HTTP, has its TLS
 //! intercepted, or is tunnelled. Each has upstream connections of its own.
 
+mod denial;
 mod passthrough;
 mod tls;
 
@@ -25,7 +26,7 @@ use super::sniff::{Protocol, classify, starts_tls};
 use super::state::ProxyState;
 use super::stream::PeekableStream;
 use super::tunnel::{self, TunnelMonitor};
-use super::{http2, redirect};
+use super::{http2, redirect, websocket};
 
 /// A silent client gets this long before we dial, in case its server speaks first (SMTP, MySQL).
 const SNIFF_TIMEOUT: Duration = Duration::from_millis(25);
@@ -94,21 +95,36 @@ async fn serve_http1(
         return;
     };
     context.tunnel_depth += 1;
-    let inner = |client, target, server| ClientConnection {
+    let inner = |context, client, target, server| ClientConnection {
         context,
         client,
         target,
         server,
     };
     match handover {
-        Handover::Connect(target) => Box::pin(inner(client, target, None).open_tunnel()).await,
-        Handover::Tunnel(target, server) => inner(client, target, Some(server)).route().await,
+        Handover::Connect(target) => {
+            Box::pin(inner(context, client, target, None).open_tunnel()).await
+        }
+        Handover::Tunnel(target, server) => {
+            inner(context, client, target, Some(server)).route().await
+        }
         Handover::Upgrade(target, mut server) => {
             let monitor = TunnelMonitor::new(FailureLog::of(&target), None);
             Box::pin(tunnel::splice(&mut client, &mut server, &monitor)).await;
         }
+        Handover::Session(target, mut server, session) => {
+            let log = FailureLog::of(&target);
+            Box::pin(websocket::relay(
+                &context,
+                *session,
+                &mut client,
+                &mut server,
+                log,
+            ))
+            .await;
+        }
         Handover::Unreadable(target, server) => {
-            Box::pin(inner(client, target, server).pass_unknown_protocol()).await;
+            Box::pin(inner(context, client, target, server).pass_unknown_protocol()).await;
         }
     }
 }
@@ -143,6 +159,12 @@ impl ClientConnection {
             .interceptor
             .passthrough_reason(&policy, host, *port, None);
         if passthrough.is_some() {
+            let is_own = proxy.dialer.is_own_receiver(host, *port);
+            let denial = denial::verdict(&policy, host, *port, true)
+                .filter(|verdict| verdict.is_denial() && !is_own);
+            if let Some(rejection) = denial.and_then(|denial| self.apply_verdict(host, denial)) {
+                return respond_and_close(&mut self.client, rejection.response()).await;
+            }
             match self.try_dial().await {
                 Ok(Ok(server)) => self.server = Some(server),
                 Ok(Err(error)) => return self.refuse_tunnel(&error).await,

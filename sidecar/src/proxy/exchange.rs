@@ -1,22 +1,25 @@
 //! Follows one request and its response, and reports them to the pipeline. Nothing that goes wrong
-//! here reaches the agent, except a budget's rejection.
+//! here reaches the agent, except a rejection by a route or a budget.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, Method, Response, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
-use tracekeep_budget::BudgetContext;
+use tracekeep_budget::{BudgetContext, Rejection};
 use tracekeep_genai::{
-    Format, HTTP_TOOL, ReplyReader, RequestHead, Termination, UnreadableReason, recognise,
+    DenialReason, ErrorStyle, Format, HTTP_TOOL, ReplyReader, Request, RequestHead, Termination,
+    UnreadableReason, recognise,
 };
+use tracekeep_model::Operation;
 use tracekeep_pipeline::{
-    RawResponse, RequestCaptured, ResponseCaptured, RpcResponseCaptured, route_input,
+    RawResponse, RequestCaptured, ResponseCaptured, RpcResponseCaptured, request_denial,
+    route_input,
 };
-use tracekeep_policy::EffectivePolicy;
+use tracekeep_policy::{EffectivePolicy, RouteVerdict};
 use tracing::Span;
 
 use crate::budget::{AdmissionController, CallDemand, FollowedCall, Permit};
@@ -70,6 +73,8 @@ struct RequestInFlight {
     call: CallHandle,
     policy: Arc<EffectivePolicy>,
     head: RequestHead,
+    /// The format, if it is known without the body.
+    format: Option<&'static Format>,
     connection: u64,
     /// True if a route of the policy asks for this request to be traced.
     matches_route: bool,
@@ -85,6 +90,11 @@ struct ResponseInFlight {
     call: CallHandle,
     format: &'static Format,
     captured: Box<ResponseCaptured>,
+    /// The form in which the agent's client expects an error. It is known only under a route that denies.
+    error_style: ErrorStyle,
+    /// The policy, if the reply may ask for a tool that it denies.
+    tool_policy: Option<Arc<EffectivePolicy>>,
+    is_reply_denied: bool,
     /// The call's demand on the budgets, until they are asked.
     pending_admission: Option<Box<PendingAdmission>>,
     permit: Option<Permit>,
@@ -101,61 +111,92 @@ struct PendingAdmission {
 
 impl Exchange {
     /// Starts to follow a call. Returns `None` if its head shows that it is not to be traced.
+    /// `format` is given for a call within a session, whose head is that of the handshake.
     pub(super) fn begin(
         queue: &EventQueue,
         admission: &Arc<AdmissionController>,
         policy: Arc<EffectivePolicy>,
         head: RequestHead,
         connection: u64,
+        format: Option<&'static Format>,
     ) -> Result<Option<Self>, Overloaded> {
         let matches_route = policy.traces_http(&route_input(&head, &head.resolved_path()));
-        if !matches_route && !may_be_known_api(&head) {
+        if format.is_none() && !matches_route && !may_be_known_api(&head) {
             return Ok(None);
         }
 
         // Only its body shows that a call runs a tool, so a limit on a route may cover any call.
         let may_be_limited = policy.limits_routes()
+            || policy.denies_any()
             || (policy.limits_calls()
-                && recognise(&head, b"").is_some_and(|format| !format.is_passive));
+                && format
+                    .or_else(|| recognise(&head, b""))
+                    .is_some_and(|format| !format.is_passive));
         let call = match queue.start_call() {
             Some(call) => call,
             None if may_be_limited => return Err(Overloaded),
             None => return Ok(None),
         };
 
-        let request = RequestInFlight {
-            body: call.copy_request(),
-            is_whole: false,
-            call,
-            policy,
-            head,
-            connection,
-            matches_route,
-            admission: may_be_limited.then(|| admission.clone()),
-            started: SystemTime::now(),
+        let mut request = RequestInFlight::new(call, policy, head, connection);
+        request.format = format;
+        request.matches_route = matches_route;
+        request.admission = may_be_limited.then(|| admission.clone());
+        Ok(Some(Self::new(request)))
+    }
+
+    /// Records a connection that a route has judged by its host's name, as a call with no text.
+    pub(super) fn record_connection(
+        queue: &EventQueue,
+        policy: Arc<EffectivePolicy>,
+        head: RequestHead,
+        connection: u64,
+        verdict: RouteVerdict,
+    ) {
+        let Some(call) = queue.start_call() else {
+            return;
         };
+        let exchange = Self::new(RequestInFlight::new(call, policy, head, connection));
+        let (status, termination) = if verdict.is_denial() {
+            (
+                StatusCode::FORBIDDEN,
+                Termination::Denied(DenialReason::Route),
+            )
+        } else {
+            (StatusCode::OK, Termination::Complete)
+        };
+        let mut state = exchange.lock();
+        state.end_request();
+        if let Some(response) = state.response() {
+            response.captured.status = Some(status);
+            response.captured.verdict = Some(verdict);
+        }
+        state.end(termination);
+    }
+
+    fn new(request: RequestInFlight) -> Self {
         let state = ExchangeState {
             stage: ExchangeStage::Requesting(Box::new(request)),
             started: Instant::now(),
             unsent_body: None,
             span: Span::current(),
         };
-        Ok(Some(Self(Arc::new(Mutex::new(state)))))
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    /// Returns true if a budget or a rate limit may cover the call. Ask before the request ends.
+    /// Returns true if a route, a budget or a rate limit may refuse the call. Ask before the request ends.
     pub(super) fn needs_admission(&self) -> bool {
         let mut state = self.lock();
         let request = state.request();
         request.is_some_and(|request| request.admission.is_some())
     }
 
-    /// Waits until the budgets admit the call, whose request must have been read by now. The error
-    /// is the response to give instead of the server's.
+    /// Waits until the routes and the budgets admit the call, whose request must have been read by now.
     pub(super) async fn admit(
         &self,
         admission: &Arc<AdmissionController>,
-    ) -> Result<(), Response<String>> {
+    ) -> Result<(), Box<Rejection>> {
+        self.check_routes()?;
         let Some(pending) = self.take_pending_admission() else {
             return Ok(());
         };
@@ -175,12 +216,44 @@ impl Exchange {
             Err(rejection) => {
                 let reason = rejection.denial.name();
                 tracing::debug!(limit = rejection.name, reason, "a limit rejected the call");
-                let denial = rejection.response();
-                response.captured.status = Some(denial.status());
-                response.captured.budgets_exceeded = vec![rejection.name];
-                state.end(Termination::Denied(rejection.denial));
-                Err(denial)
+                response.captured.budgets_exceeded = vec![rejection.name.clone()];
+                Err(state.reject(rejection))
             }
+        }
+    }
+
+    fn check_routes(&self) -> Result<(), Box<Rejection>> {
+        let mut state = self.lock();
+        state.end_request();
+        let Some(response) = state.response() else {
+            return Ok(());
+        };
+        let Some(verdict) = &response.captured.verdict else {
+            return Ok(());
+        };
+        tracing::debug!(route = verdict.route, "a route denied the call");
+        let rejection = Rejection::of_route(verdict, response.error_style.clone());
+        Err(state.reject(rejection))
+    }
+
+    /// Returns what is needed to check the reply, if it may ask for a tool that a route denies.
+    pub(super) fn reply_check(
+        &self,
+    ) -> Option<(Arc<EffectivePolicy>, &'static Format, ErrorStyle)> {
+        let mut state = self.lock();
+        let response = state.response()?;
+        Some((
+            response.tool_policy.take()?,
+            response.format,
+            response.error_style.clone(),
+        ))
+    }
+
+    /// Notes that the agent does not get the reply. The call goes on, so that its usage is known.
+    pub(super) fn on_reply_denied(&self, verdict: Option<RouteVerdict>) {
+        if let Some(response) = self.lock().response() {
+            response.captured.verdict = verdict;
+            response.is_reply_denied = true;
         }
     }
 
@@ -299,6 +372,14 @@ impl ExchangeState {
         };
     }
 
+    fn reject(&mut self, rejection: Rejection) -> Box<Rejection> {
+        if let Some(response) = self.response() {
+            response.captured.status = Some(rejection.response().status());
+        }
+        self.end(Termination::Denied(rejection.denial));
+        rejection.into()
+    }
+
     fn end(&mut self, termination: Termination) {
         self.end_request();
         let stage = std::mem::replace(&mut self.stage, ExchangeStage::Done);
@@ -326,13 +407,35 @@ impl Drop for ExchangeState {
 }
 
 impl RequestInFlight {
+    fn new(
+        call: CallHandle,
+        policy: Arc<EffectivePolicy>,
+        head: RequestHead,
+        connection: u64,
+    ) -> Self {
+        Self {
+            body: call.copy_request(),
+            is_whole: false,
+            call,
+            policy,
+            head,
+            connection,
+            format: None,
+            matches_route: true,
+            admission: None,
+            started: SystemTime::now(),
+        }
+    }
+
     /// Sends the request to the pipeline if it is one to trace, and returns the next stage.
     fn report(self) -> ExchangeStage {
         let head = self.head;
         let (mut copied, buffer) = self.body.finish(&head);
         let body_bytes = copied.size;
         // Formats take an empty body for one that is unread, and give it the benefit of the doubt.
-        let recognised = if self.is_whole && body_bytes == 0 {
+        let recognised = if self.format.is_some() {
+            self.format
+        } else if self.is_whole && body_bytes == 0 {
             recognise(&head, b"{}")
         } else {
             copied.recognise(&head)
@@ -351,6 +454,9 @@ impl RequestInFlight {
                 raw: keeps_raw.then(RawResponse::default),
                 ..ResponseCaptured::default()
             }),
+            error_style: ErrorStyle::OpenAi,
+            tool_policy: None,
+            is_reply_denied: false,
             pending_admission: None,
             permit: None,
             followed: None,
@@ -363,6 +469,9 @@ impl RequestInFlight {
 
         let (request, unreadable) = copied.parse(format, &head);
         let declared_bytes = head.header("content-length").parse().unwrap_or(0);
+        if self.policy.denies_any() {
+            response.check_routes(&self.policy, &head, request.request(), unreadable);
+        }
         if let Some(admission) = self.admission {
             let mut context = None;
             // A call that no budget covers may still be the step that a later one follows from.
@@ -393,6 +502,22 @@ impl RequestInFlight {
 }
 
 impl ResponseInFlight {
+    fn check_routes(
+        &mut self,
+        policy: &Arc<EffectivePolicy>,
+        head: &RequestHead,
+        request: &Request<'_>,
+        unreadable: Option<UnreadableReason>,
+    ) {
+        let mut meta = request.meta.clone();
+        meta.unreadable = unreadable.or(meta.unreadable);
+        self.error_style = ErrorStyle::for_request(self.format, head, request.rpc_id());
+        self.captured.verdict = request_denial(policy, self.format, head, &meta);
+        let may_ask_for_tools =
+            meta.operation.generates() || meta.operation == Operation::FetchResponse;
+        self.tool_policy = (may_ask_for_tools && policy.denies_tools()).then(|| policy.clone());
+    }
+
     fn start(&mut self, status: StatusCode, headers: &HeaderMap) {
         let header = |name| {
             let value = headers.get(name).and_then(|value| value.to_str().ok());
@@ -459,7 +584,11 @@ impl ResponseInFlight {
     }
 
     fn report(mut self, termination: Termination, duration: Duration) {
-        self.captured.termination = termination;
+        self.captured.termination = if self.is_reply_denied {
+            Termination::Denied(DenialReason::Tool)
+        } else {
+            termination
+        };
         if let Some(followed) = self.followed.take() {
             self.show_reply_to(&followed);
         }

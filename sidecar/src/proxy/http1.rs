@@ -37,6 +37,7 @@ use super::dial::DialTarget;
 use super::failure::FailureLog;
 use super::limits::{MAX_HEAD_BYTES, MAX_TUNNEL_DEPTH};
 use super::stream::PeekableStream;
+use super::websocket::PendingSession;
 
 /// What a connection goes on as, once it has stopped carrying requests.
 pub(super) enum Handover {
@@ -46,6 +47,8 @@ pub(super) enum Handover {
     Tunnel(DialTarget, PeekableStream),
     /// Both sides have agreed on another protocol.
     Upgrade(DialTarget, PeekableStream),
+    /// That protocol is a WebSocket session with a model.
+    Session(DialTarget, PeekableStream, Box<PendingSession>),
     /// The bytes cannot be read as HTTP. The server may not have been dialled yet.
     Unreadable(DialTarget, Option<PeekableStream>),
 }
@@ -55,6 +58,8 @@ struct Http1Connection<'a> {
     client: &'a mut PeekableStream,
     destination: Destination,
     servers: OpenServers,
+    /// The session that the latest request asks for, if it does.
+    session: Option<Box<PendingSession>>,
 }
 
 /// What ended the wait between two requests.
@@ -84,6 +89,7 @@ pub(super) async fn serve(
         client,
         destination,
         servers,
+        session: None,
     };
     connection.serve().await
 }
@@ -126,6 +132,10 @@ impl Http1Connection<'_> {
                 AfterResponse::Close => {
                     self.close().await;
                     return None;
+                }
+                AfterResponse::Upgrade if let Some(session) = self.session.take() => {
+                    let server = self.servers.current.take()?.stream;
+                    return Some(Handover::Session(target.server, server, session));
                 }
                 AfterResponse::Upgrade => Handover::Upgrade,
                 AfterResponse::Tunnel => Handover::Tunnel,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{Method, Request, Response, StatusCode, Uri, request};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
@@ -29,7 +30,8 @@ use super::failure::FailureLog;
 use super::headers;
 use super::limits::{AGENT_STREAM_WINDOW, CONNECTION_WINDOW, MAX_HEAD_BYTES};
 use super::stream::PeekableStream;
-use super::usage::UsageFilter;
+use super::stream_filter::{StreamFilter, is_event_stream};
+use super::tool_gate::{MAX_HELD_BYTES, PendingGate};
 use super::wait::report_if_abandoned;
 
 #[derive(Debug, thiserror::Error)]
@@ -127,7 +129,7 @@ impl Http2Connection {
         if let Some(exchange) = call.to_admit()
             && let Err(rejection) = exchange.admit(&proxy.admission).await
         {
-            return Ok(rejection.map(ResponseBody::local));
+            return Ok(rejection.response().map(ResponseBody::local));
         }
 
         let mut added_usage = false;
@@ -143,11 +145,13 @@ impl Http2Connection {
             Ok(response) => response,
             Err(error) => return Err(fail(log, call.exchange, error).await),
         };
-        let filter = if added_usage {
-            UsageFilter::for_response(response.headers())
-        } else {
-            None
-        };
+        let mut gate = PendingGate::of(call.exchange.as_ref(), response.status());
+        if let Some(exchange) = &call.exchange
+            && let Some(gate) = gate.take_if(|_| !is_event_stream(response.headers()))
+        {
+            return Box::pin(relay_held(response, exchange, gate, log)).await;
+        }
+        let filter = StreamFilter::for_response(response.headers(), added_usage, gate);
         Ok(self.relay(response, call.exchange, filter, in_progress))
     }
 
@@ -187,6 +191,7 @@ impl Http2Connection {
             path: parts.uri.path().to_owned(),
             query: parts.uri.query().unwrap_or_default().to_owned(),
             headers: headers::deep_copy(&parts.headers),
+            declared: None,
         }
     }
 
@@ -195,7 +200,7 @@ impl Http2Connection {
         &self,
         response: Response<Incoming>,
         exchange: Option<Exchange>,
-        filter: Option<Box<UsageFilter>>,
+        filter: Option<Box<StreamFilter>>,
         in_progress: TaskTrackerToken,
     ) -> Response<ResponseBody> {
         let (mut parts, body) = response.into_parts();
@@ -212,10 +217,38 @@ impl Http2Connection {
         if let Some(filter) = filter {
             parts.headers.remove(CONTENT_LENGTH);
             parts.headers.remove(CONTENT_ENCODING);
-            body.hide_usage(filter);
+            body.filter(filter);
         }
         Response::from_parts(parts, body)
     }
+}
+
+/// Reads the whole response, and then gives the client either it or the gate's refusal.
+async fn relay_held(
+    response: Response<Incoming>,
+    exchange: &Exchange,
+    gate: PendingGate,
+    log: FailureLog<'_>,
+) -> Result<Response<ResponseBody>, BodyError> {
+    let (parts, body) = response.into_parts();
+    exchange.on_response_head(parts.status, &parts.headers);
+    let body = match Limited::new(body, MAX_HELD_BYTES).collect().await {
+        Ok(collected) => Some(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => None,
+        Err(error) => {
+            log.warn("the response broke off", &*error);
+            exchange.end(Termination::CLOSED);
+            return Err(error);
+        }
+    };
+    let refusal = gate.open(&parts.headers).judge_body(body.as_deref());
+    let body = body.unwrap_or_default();
+    exchange.on_response_data(&body);
+    exchange.end(Termination::Complete);
+    Ok(match refusal {
+        Some(refusal) => refusal.map(ResponseBody::local),
+        None => Response::from_parts(parts, ResponseBody::local(body)),
+    })
 }
 
 /// Logs and records that no response came.

@@ -79,7 +79,12 @@ impl TlsInterceptor {
             return Some(PassthroughReason::PlainRelay);
         }
         if !is_traced_host(policy, host, port) {
-            return Some(PassthroughReason::NoRoute);
+            let is_likely_model = Provider::is_likely_host(host);
+            return Some(if is_likely_model {
+                PassthroughReason::LikelyModel
+            } else {
+                PassthroughReason::NoRoute
+            });
         }
 
         if self.wants_certificate(host, port) {

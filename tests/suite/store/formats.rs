@@ -178,7 +178,7 @@ async fn write_a_sample() {
     store.token("from-the-sample --role=analyst").await;
     let bundle = store.run_cli(&["export", trace]).await.unwrap();
     fs::write(sample.join("bundle.json"), bundle).unwrap();
-    let policy = read_manifests(&pod.read("policy.yaml"))
+    let policy: EffectivePolicy = read_manifests(&pod.read("policy.yaml"))
         .unwrap()
         .into_iter()
         .collect();
@@ -187,7 +187,13 @@ async fn write_a_sample() {
         ca: String::new(),
         token: "none".into(),
     };
-    let update = PolicyUpdate::<EffectivePolicy>::new(1, policy, Some(access), String::new());
+    let update = PolicyUpdate::new(
+        control::format_of(&policy),
+        1,
+        policy,
+        Some(access),
+        String::new(),
+    );
     fs::write(sample.join("update.json"), control::line(&update)).unwrap();
 
     store.process.terminate().await;

@@ -3,9 +3,9 @@
 use tracekeep_model::{Attributes, Text, non_empty};
 
 use super::CallRecord;
+use crate::UnreadableReason;
 use crate::model_name;
 use crate::price::are_aliases;
-use crate::{Provider, UnreadableReason};
 
 impl CallRecord<'_> {
     /// Writes the facts of the HTTP exchange.
@@ -36,10 +36,10 @@ impl CallRecord<'_> {
         if let Some(reply_attributes) = &reply.attributes {
             attributes.merge(reply_attributes);
         }
-        attributes.provider = Provider::for_host(&self.head.host)
-            .map(|provider| provider.name)
-            .or(self.format.default_provider)
-            .map(Text::from);
+        attributes.provider = match self.head.provider() {
+            Some(provider) => Some(provider.name.clone()),
+            None => self.format.default_provider.map(Text::from),
+        };
         attributes.request_model = meta
             .model
             .as_ref()
@@ -83,7 +83,9 @@ impl CallRecord<'_> {
         let requested = self.meta.model.as_ref()?;
         let answered = self.reply.model.as_ref()?;
         // A deployment's name says nothing about its model.
-        let is_azure = Provider::for_host(&self.head.host)
+        let is_azure = self
+            .head
+            .provider()
             .is_some_and(|provider| provider.name.starts_with("azure"));
         if is_azure || self.head.path.contains("/endpoints/") {
             return None;

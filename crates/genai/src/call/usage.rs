@@ -3,9 +3,9 @@
 use tracekeep_model::Attributes;
 
 use super::CallRecord;
+use crate::Usage;
 use crate::billing::{BillingEvidence, UsageSource};
 use crate::{BillingBasis, Cost, NegotiatedRates, PricingContext, Termination};
-use crate::{Provider, Usage};
 
 #[derive(Clone, Debug, Default)]
 pub struct CallUsage {
@@ -29,14 +29,16 @@ impl CallRecord<'_> {
     pub fn usage(&self, negotiated_rates: NegotiatedRates<'_>) -> Option<CallUsage> {
         let uses_model = self.meta.operation.uses_model();
         let is_metered = uses_model || self.meta.model.is_some();
-        if !is_metered || matches!(self.termination, Termination::Denied(_)) {
+        let was_refused = matches!(self.termination, Termination::Denied(_))
+            && !self.termination.has_whole_response();
+        if !is_metered || was_refused {
             return None;
         }
 
         let mut usage = self.reply.usage.clone();
         if uses_model && self.has_model_run() && usage.rerank_searches.is_none() {
             usage.estimate_missing_counts(self.meta.bytes, self.reply.output_bytes);
-            if self.termination != Termination::Complete || self.is_incomplete_stream() {
+            if !self.termination.has_whole_response() || self.is_incomplete_stream() {
                 usage.estimate_output(self.reply.output_bytes);
             }
         }
@@ -60,7 +62,7 @@ impl CallRecord<'_> {
 
     fn cost(&self, usage: &Usage, negotiated_rates: NegotiatedRates<'_>) -> Option<Cost> {
         let pricing = PricingContext {
-            provider: Provider::for_host(&self.head.host),
+            provider: self.head.provider(),
             host: &self.head.host,
             path: &self.head.path,
             service_tier: self.reply.service_tier.as_deref(),

@@ -100,12 +100,26 @@ impl Part {
     }
 
     pub(crate) fn from_bytes(mime_type: &str, bytes: &[u8]) -> Self {
-        let hash = hex::encode(&blake3::hash(bytes).as_bytes()[..BLOB_HASH_BYTES]);
+        Self::from_hasher(mime_type, blake3::Hasher::new().update(bytes))
+    }
+
+    pub(crate) fn from_hasher(mime_type: &str, hasher: &blake3::Hasher) -> Self {
         Self::Blob {
             mime_type: mime_type.to_owned(),
-            size: bytes.len(),
-            hash,
+            size: hasher.count() as usize,
+            hash: hex::encode(&hasher.finalize().as_bytes()[..BLOB_HASH_BYTES]),
         }
+    }
+
+    /// Reads a blob's description back from JSON. A hash is never redacted, so it must be one.
+    pub(crate) fn described(json: Json<'_>) -> Option<Self> {
+        let hash = json.get("hash").text()?;
+        hex::decode_to_slice(hash, &mut [0; BLOB_HASH_BYTES]).ok()?;
+        Some(Self::Blob {
+            mime_type: json.get("mime_type").text()?.to_owned(),
+            size: json.get("size").count()? as usize,
+            hash: hash.to_owned(),
+        })
     }
 
     /// Makes a part from a link or a `data:` URL. A link loses its query, because that is where a

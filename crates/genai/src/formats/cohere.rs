@@ -2,8 +2,8 @@
 
 pub(super) mod decode;
 
+use crate::RequestHead;
 use crate::formats::{Format, is_confirmed_by};
-use crate::{Provider, RequestHead};
 
 pub(super) const FORMAT: Format = Format {
     name: "cohere.chat",
@@ -18,5 +18,5 @@ pub(super) const FORMAT: Format = Format {
 fn recognises(head: &RequestHead, body: &[u8]) -> bool {
     (head.posts_to("/v2/chat") && is_confirmed_by(&["model", "messages"], head, body))
         || (head.posts_to("/v1/chat") && is_confirmed_by(&["model", "message"], head, body))
-        || (head.posts_to("/v1/generate") && Provider::for_host(&head.host).is_some())
+        || (head.posts_to("/v1/generate") && head.provider().is_some())
 }

@@ -12,6 +12,7 @@ use crate::formats::{Format, mentions};
 
 pub(super) const FORMAT: Format = Format {
     name: "mcp",
+    runs_tools: true,
     operation: Operation::Other,
     reads_errors: true,
     recognises,

@@ -5,7 +5,8 @@ pub(crate) mod decode;
 mod encode;
 
 use crate::RequestHead;
-use crate::formats::{Format, is_confirmed_by};
+use crate::formats::{Format, is_confirmed_by, mentions};
+use crate::provider::Charge;
 
 pub(super) const FORMAT: Format = Format {
     name: "openai.chat",
@@ -15,6 +16,17 @@ pub(super) const FORMAT: Format = Format {
     read_event: decode::read_event,
     encoder: Some(encode::ENCODER),
     ..Format::DEFAULTS
+};
+
+/// This is the same API under any other path of a provider's, such as SageMaker's `invocations`.
+pub(super) const COMPATIBLE: Format = Format {
+    recognises: |head, body| {
+        head.provider().is_some()
+            && mentions(body, "messages")
+            && mentions(body, "role")
+            && Charge::of(head) == Charge::Paid
+    },
+    ..FORMAT
 };
 
 fn recognises(head: &RequestHead, body: &[u8]) -> bool {

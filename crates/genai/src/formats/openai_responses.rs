@@ -1,13 +1,13 @@
 //! Covers OpenAI Responses, and the fetching of stored and background responses.
 
-mod decode;
+pub(super) mod decode;
 mod encode;
 
 use http::Method;
 use tracekeep_model::Operation;
 
+use crate::RequestHead;
 use crate::formats::{Format, is_confirmed_by};
-use crate::{Provider, RequestHead};
 
 pub(super) const FORMAT: Format = Format {
     name: "openai.responses",
@@ -18,6 +18,11 @@ pub(super) const FORMAT: Format = Format {
     read_event: decode::read_event,
     encoder: Some(encode::ENCODER),
     ..Format::DEFAULTS
+};
+
+pub(crate) const OVER_WEBSOCKET: Format = Format {
+    read_request: decode::read_websocket_request,
+    ..FORMAT
 };
 
 /// This format also covers the cancelling of a background response, which returns the response.
@@ -38,7 +43,7 @@ fn recognises(head: &RequestHead, body: &[u8]) -> bool {
         && CONFIRMING_KEYS
             .iter()
             .any(|keys| is_confirmed_by(keys, head, body))
-        && !(is_under_a_number(head) && Provider::for_host(&head.host).is_none())
+        && !(is_under_a_number(head) && head.provider().is_none())
 }
 
 /// Matches `/surveys/1/responses`, where the number is a record's in some other service.
@@ -56,6 +61,6 @@ fn fetched_id(head: &RequestHead) -> Option<String> {
     if !is_get && !head.posts_to("/cancel") {
         return None;
     }
-    let is_response_id = id.starts_with("resp_") || Provider::for_host(&head.host).is_some();
+    let is_response_id = id.starts_with("resp_") || head.provider().is_some();
     is_response_id.then_some(id)
 }

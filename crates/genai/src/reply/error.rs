@@ -41,6 +41,14 @@ impl Reply {
         });
     }
 
+    /// Records an error whose code may be a number.
+    pub(crate) fn set_error_with_code(&mut self, code: Json<'_>, message: Json<'_>) {
+        self.error = Some(ProviderError {
+            kind: code.scalar_string().filter(|code| is_code(code)),
+            message: message.scalar_string(),
+        });
+    }
+
     /// Records a JSON-RPC error, whose code is a number.
     pub(crate) fn set_rpc_error(&mut self, json: Json<'_>) {
         self.set_error(json);
@@ -54,7 +62,7 @@ impl Reply {
 }
 
 /// A code is a fact and is kept for every call, so text that may be prose is not taken for one.
-fn is_code(text: &str) -> bool {
+pub(super) fn is_code(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     text.len() <= MAX_CODE_BYTES && text.bytes().all(is_allowed)
 }

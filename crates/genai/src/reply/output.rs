@@ -4,7 +4,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tracekeep_model::Outcome;
 
-use super::choice::try_extend;
+use super::choice::{Choice, try_extend};
+use super::error::is_code;
 use super::{MAX_OUTPUT_BYTES, MAX_PARTS, ProviderError, Reply};
 use crate::finish_reason;
 use crate::json::Json;
@@ -33,6 +34,19 @@ impl Reply {
             self.overhead_bytes += piece.overhead_bytes();
             choice.parts.push((index, piece));
         }
+    }
+
+    /// Adds a piece of text from a stream whose events may each repeat all of the text so far.
+    pub(crate) fn add_or_replace_text(&mut self, choice: u64, piece: Part) {
+        let parts = self.choices.get_mut(&choice);
+        let so_far = parts.and_then(|parts| parts.find_part_mut(0, &piece));
+        let so_far = so_far.and_then(|part| part.text()).unwrap_or_default();
+        let added = piece.text().and_then(|text| text.strip_prefix(so_far));
+        let piece = match (added, &piece) {
+            (Some(added), Part::Text { .. }) => Part::from_text(added),
+            _ => piece,
+        };
+        self.add_part(choice, 0, piece);
     }
 
     /// Adds a further piece of the arguments of the tool call with this index, whoever runs the
@@ -111,13 +125,24 @@ impl Reply {
         };
         match finish_reason::outcome_of(&reason) {
             Some(Outcome::Error) if self.error.is_none() => {
-                self.error = Some(ProviderError::of_kind(&reason));
+                let kind = if is_code(&reason) {
+                    &reason
+                } else {
+                    "unknown_finish_reason"
+                };
+                self.error = Some(ProviderError::of_kind(kind));
             }
             Some(Outcome::Error) | None => {}
             Some(outcome) => self.abnormal_outcome = Some(outcome),
         }
         let choice = self.choices.entry(choice.min(MAX_CHOICES)).or_default();
         choice.finish_reason = Some(reason);
+    }
+
+    /// Records that the provider refused to answer, whatever reason it gives.
+    pub(crate) fn set_refusal(&mut self, choice: u64, reason: Json<'_>) {
+        self.abnormal_outcome = Some(Outcome::Refused);
+        self.choices.entry(choice).or_default().finish_reason = reason.scalar_string();
     }
 
     pub(crate) fn finish_reasons(&self) -> impl Iterator<Item = Option<&str>> {
@@ -127,11 +152,22 @@ impl Reply {
     }
 
     /// Returns the names of the tools that the agent is asked to run, in order.
-    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.parts().filter_map(|part| match part {
             Part::ToolCall { name, .. } => Some(name.as_str()),
             _ => None,
         })
+    }
+
+    /// Returns a copy of the parts of each choice.
+    pub fn choices(&self) -> impl Iterator<Item = Vec<Part>> {
+        let parts = |choice: &Choice| choice.parts.iter().map(|(_, part)| part.clone()).collect();
+        self.choices.values().map(parts)
+    }
+
+    /// Returns true once the model has said that it has no more to add.
+    pub fn is_finished(&self) -> bool {
+        self.ended || self.finish_reasons().any(|reason| reason.is_some())
     }
 
     /// Returns the outcome of a reply that did not fail.

@@ -31,6 +31,11 @@ pub(super) const USER: &[&str] = &[
     "traceloop.association.properties.user_id",
     "llm.user",
 ];
+pub(super) const PURPOSE: &[&str] = &[
+    attr::PURPOSE,
+    "purpose",
+    "traceloop.association.properties.purpose",
+];
 pub(super) const CONVERSATION: &[&str] = &[
     attr::GIVEN_CONVERSATION_ID,
     "session.id",
@@ -138,7 +143,7 @@ pub(super) fn normalize_provider(name: &str) -> String {
     .find_map(|api| name.strip_suffix(api))
     .unwrap_or(&name);
     match name {
-        "mistral_ai" | "mistralai" => "mistral",
+        "mistral" | "mistralai" => "mistral_ai",
         "xai" => "x_ai",
         "azure" | "az.ai.openai" => "azure.ai.openai",
         "az.ai.inference" => "azure.ai.inference",

@@ -114,6 +114,11 @@ impl ReplyReader {
         self.handler.reply.ended
     }
 
+    /// Returns the reply as far as its events have come.
+    pub fn reply(&self) -> &Reply {
+        &self.handler.reply
+    }
+
     /// Takes the responses that this stream has brought to requests made elsewhere.
     pub fn take_rpc_responses(&mut self) -> Vec<RpcResponse> {
         std::mem::take(&mut self.handler.reply.rpc_responses)
@@ -134,7 +139,7 @@ impl ReplyReader {
     /// Reads the last event. If the body was cut off, a broken one does not count as malformed.
     pub fn finish(mut self, termination: Termination) -> Reply {
         let handler = &mut self.handler;
-        handler.is_cut_off = termination != Termination::Complete;
+        handler.is_cut_off = !termination.has_whole_response();
         match &mut self.framing {
             None | Some(Framing::Aws(_)) => {}
             Some(Framing::Whole(json)) => handler.on_json(b"", json),

@@ -86,6 +86,11 @@ impl SseParser {
             self.line = match field.unwrap_or(&self.field) {
                 b"data" => LineState::Data,
                 b"event" => LineState::Name,
+                // Some servers, such as llama.cpp's, report a failure in a field of this name.
+                b"error" => {
+                    self.name = b"error".to_vec();
+                    LineState::Data
+                }
                 _ => LineState::Ignored,
             };
             match self.line {

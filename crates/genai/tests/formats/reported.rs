@@ -101,7 +101,7 @@ fn every_dialect_comes_out_the_same() {
         );
         let usage = span.usage.clone().unwrap();
         assert_eq!(span.operation, Operation::Chat, "{number}");
-        assert_eq!(span.provider.as_deref(), Some("mistral"), "{number}");
+        assert_eq!(span.provider.as_deref(), Some("mistral_ai"), "{number}");
         assert_eq!(span.request_model.as_deref(), Some("m"), "{number}");
         assert_eq!(usage.input, Some(10), "{number}");
         assert_eq!(usage.output, Some(2), "{number}");

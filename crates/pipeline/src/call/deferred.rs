@@ -17,6 +17,7 @@ use crate::event::RpcResponseCaptured;
 use crate::hash::digest;
 use crate::host::PipelineMetrics;
 use crate::ids::TurnRef;
+use crate::policy::call_capture;
 
 const MAX_WAITING: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 const MAX_EARLY: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -158,7 +159,7 @@ impl DeferredCalls {
             ..fetch.meta.clone()
         };
         let origin = reply.id.as_ref().and_then(|id| self.background.peek(id));
-        fetch.policy.call_capture(&fetch.head, &meta).content
+        call_capture(&fetch.policy.effective, &fetch.head, &meta).content
             && origin.is_none_or(|origin| origin.capture.content)
     }
 
@@ -211,7 +212,7 @@ fn reconstruct_origin(response_id: &str, fetch: &OpenCall, reply: &Reply) -> Box
     let mut placement = Placement::in_new_trace();
     placement.turn.trace_id = digest(("background trace", response_id)).to_be_bytes();
     call.placement = Some(placement);
-    call.capture = call.policy.call_capture(&call.head, &call.meta);
+    call.capture = call_capture(&call.policy.effective, &call.head, &call.meta);
     call
 }
 

@@ -15,7 +15,7 @@ use crate::correlate::{
     CallContext, CallToPlace, ChatPlacement, EndedTool, Placement, is_same_tool,
 };
 use crate::event::{CallId, RequestCaptured};
-use crate::policy::CompiledPolicy;
+use crate::policy::{CompiledPolicy, call_capture};
 use crate::sink::Sink;
 use crate::tool::{ToolHints, is_failure, latest_observation};
 use crate::turn::{ToolOutput, TurnContext, TurnPin, TurnTable};
@@ -41,7 +41,7 @@ impl CallTracker {
         let call_context = CallContext::new(&captured.head, request, &policy);
         let mut call = Box::new(OpenCall {
             format: captured.format,
-            capture: policy.call_capture(&captured.head, &meta),
+            capture: call_capture(&policy.effective, &captured.head, &meta),
             head: captured.head,
             meta,
             started: captured.started,
@@ -127,7 +127,7 @@ impl CallTracker {
         pin
     }
 
-    /// Places any other call. If it is high risk and has no known turn, the turns that could be its
+    /// Places any other call. If it is high risk or denied, and has no known turn, the turns that could be its
     /// own are pinned until that is settled.
     fn open_other(
         &mut self,
@@ -141,7 +141,7 @@ impl CallTracker {
         let mut placement = self
             .place_fetch(&to_place)
             .or_else(|| self.correlator.place_other(&to_place));
-        if placement.is_none() && call.capture.high_risk {
+        if placement.is_none() && (call.capture.high_risk || call.capture.is_denied()) {
             for suspect in self.correlator.suspects(&to_place) {
                 self.file_first_call(suspect.trace_id, turns, context);
                 let turn = turns.find(&suspect.trace_id);

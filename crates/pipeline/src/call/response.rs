@@ -46,6 +46,9 @@ impl CallTracker {
         if !captured.budgets_exceeded.is_empty() {
             call.attributes.budgets_exceeded = Some(captured.budgets_exceeded);
         }
+        if captured.verdict.is_some() {
+            call.capture.verdict = captured.verdict;
+        }
         let reply = match captured.reader {
             Ok(Some(reader)) => reader.finish(captured.termination),
             Ok(None) => captured.reply.map_or_else(Reply::default, |reply| *reply),
@@ -315,8 +318,8 @@ fn loss(reason: UnreadableReason, operation: Operation) -> Option<DropReason> {
         UnreadableReason::TooLarge => Some(DropReason::TooLarge),
         UnreadableReason::Overloaded => Some(DropReason::Overloaded),
         UnreadableReason::Panicked => Some(DropReason::Panicked),
-        UnreadableReason::Malformed | UnreadableReason::BadCompression => {
-            operation.uses_model().then_some(DropReason::Unreadable)
-        }
+        UnreadableReason::Malformed
+        | UnreadableReason::BadCompression
+        | UnreadableReason::UnknownApi => operation.uses_model().then_some(DropReason::Unreadable),
     }
 }

@@ -62,10 +62,7 @@ fn find_field(
 ) -> Option<String> {
     policy.locations(field).find_map(|location| match location {
         ContextLocation::Baggage(key) => request.baggage(head, key),
-        ContextLocation::Header(name) => match head.header(name) {
-            "" => None,
-            value => Some(value.to_owned()),
-        },
+        ContextLocation::Header(name) => head.header_text(name).map(String::from),
         ContextLocation::Body(path) => request.field(path),
     })
 }

@@ -50,6 +50,10 @@ pub(super) fn convert(
         .user
         .as_ref()
         .map(|user| policy.pseudonym(user.as_bytes()));
+    attributes.purpose = normalized
+        .purpose
+        .as_ref()
+        .map(|purpose| policy.safe_id(purpose));
     if plan.target.is_some() {
         attributes.link = Some(Link::Inferred);
         attributes.reported_trace_id = Some(Text::trusted(hex::encode(trace_id)));

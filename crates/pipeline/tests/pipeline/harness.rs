@@ -19,7 +19,7 @@ use tracekeep_pipeline::{
     PipelineSettings, RequestCaptured, ResponseCaptured, Sink, Spill, SpillError,
 };
 use tracekeep_policy::{
-    API_VERSION, CapturePolicy, EffectivePolicy, KIND, KeepReason, check_policy,
+    API_VERSION, CapturePolicy, EffectivePolicy, KIND, KeepReason, RouteVerdict, check_policy,
 };
 use tracekeep_protocol::drops::{DropReason, DroppedItem};
 use tracekeep_protocol::feedback::FeedbackRecord;
@@ -99,6 +99,8 @@ impl PipelineMetrics for RecordingHost {
     fn record_kept_turn(&self, _: KeepReason) {}
 
     fn record_route(&self, _: &str) {}
+
+    fn record_verdict(&self, _: &RouteVerdict) {}
 
     fn record_redactions(&self, _: &str, _: u32) {}
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{EffectivePolicy, lowest_ranked};
+use super::{EffectivePolicy, RouteVerdict, lowest_ranked};
 use crate::floor::{Bounds, clamp};
 use crate::policy::Policy;
 use crate::retention::{Lifetimes, RetentionClass, RetentionSpec, Tier};
@@ -19,6 +19,8 @@ pub struct CapturePolicy {
     /// The names of the matching routes, joined by commas.
     pub route: Option<String>,
     pub high_risk: bool,
+    /// The route that denies the call or warns of it, if one does.
+    pub verdict: Option<RouteVerdict>,
     /// Whether the call's text may be kept at all.
     pub content: bool,
     /// Whether a floor calls the call high-risk, so that no namespace may hide its text.
@@ -32,6 +34,10 @@ pub struct CapturePolicy {
 }
 
 impl CapturePolicy {
+    pub fn is_denied(&self) -> bool {
+        self.verdict.as_ref().is_some_and(RouteVerdict::is_denial)
+    }
+
     /// Withholds the text of a call that is part of a withheld tool, unless a floor requires it.
     pub fn withhold_content(&mut self) {
         self.content &= self.content_is_required;
@@ -62,6 +68,7 @@ pub(super) fn resolve(
     CapturePolicy {
         route: matches.route_names(),
         high_risk: matches.policies.iter().any(PolicyMatch::is_high_risk),
+        verdict: matches.verdict(),
         content: matches.allows_content(),
         content_is_required: matches.floor_insists(),
         percent: matches.percent(),
@@ -157,6 +164,13 @@ impl<'a> CallMatches<'a> {
             names.push_str(&route.name);
         }
         Some(names)
+    }
+
+    fn verdict(&self) -> Option<RouteVerdict> {
+        let policies = self.policies.iter();
+        RouteVerdict::strictest(
+            policies.filter_map(|matched| Some((matched.policy, matched.route?))),
+        )
     }
 
     /// Any policy may withhold a call's text, except that a namespace cannot hide what a floor calls high-risk.

@@ -13,7 +13,7 @@ use crate::duration::Period;
 use crate::keep_reason::KeepReason;
 use crate::policy::Policy;
 use crate::retention::Lifetimes;
-use crate::route::{Route, RouteInput};
+use crate::route::{Route, RouteAction, RouteInput};
 use crate::sampling::Sampling;
 
 /// In these fields, every policy's entries apply, and none overrides another.
@@ -256,7 +256,12 @@ fn general_values(effective: &EffectivePolicy) -> SettingValues {
 fn call_values(capture: &CapturePolicy) -> SettingValues {
     let risk = if capture.high_risk { "High" } else { "Normal" };
     let content = if capture.content { "Sampled" } else { "Never" };
+    let action = capture
+        .verdict
+        .as_ref()
+        .map_or(RouteAction::Allow, |verdict| verdict.action);
     vec![
+        ("action", format!("{action:?}")),
         ("risk", risk.into()),
         ("content", content.into()),
         ("sampling.percent", capture.percent.to_string()),

@@ -55,8 +55,10 @@ fn find_at_separators(folded: &Folded<'_>, secrets: &mut Vec<Range<usize>>) {
         if separator >= value_end
             && let Some(value) = assignment::locate(folded, separator)
         {
-            value_end = value.end;
+            let changed = locate_new_value(folded, value.end);
+            value_end = changed.as_ref().unwrap_or(&value).end;
             secrets.push(value);
+            secrets.extend(changed);
         }
         if text.as_bytes()[separator] == b':' {
             kubernetes::find_at_colon(folded, separator, secrets);
@@ -65,6 +67,15 @@ fn find_at_separators(folded: &Folded<'_>, secrets: &mut Vec<Range<usize>>) {
             }
         }
     }
+}
+
+/// Finds the second secret in a Terraform plan's `password = "old" -> "new"`.
+fn locate_new_value(folded: &Folded<'_>, old_end: usize) -> Option<Range<usize>> {
+    let arrow = "\" -> ";
+    let rest = folded.text[old_end..].strip_prefix(arrow)?;
+    let is_secret = |value: &str| !stand_in::is_stand_in(value);
+    rest.starts_with('"')
+        .then(|| reader::quoted(folded, old_end + arrow.len(), is_secret))?
 }
 
 fn find_at_rare_signs(folded: &Folded<'_>, secrets: &mut Vec<Range<usize>>) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
-use super::ClientConnection;
+use super::{ClientConnection, denial};
 use crate::metrics::PassthroughReason;
 use crate::proxy::client_trust::TlsClient;
 use crate::proxy::failure::FailureLog;
@@ -32,6 +32,14 @@ impl ClientConnection {
         tls_client: Option<TlsClient>,
     ) {
         let port = self.target.address.port;
+        let is_web = starts_tls(self.client.peeked());
+        let verdict = denial::verdict(&self.context.proxy.current_policy(), &host, port, is_web);
+        if verdict
+            .and_then(|verdict| self.apply_verdict(&host, verdict))
+            .is_some()
+        {
+            return self.refuse_unread().await;
+        }
         let span = tracing::debug_span!("tunnel", host, port);
         span.in_scope(|| {
             tracing::debug!(
@@ -48,7 +56,7 @@ impl ClientConnection {
         let Ok(mut server) = server else {
             return self.reset();
         };
-        let awaited = if starts_tls(self.client.peeked()) {
+        let awaited = if is_web {
             WaitPhase::TlsHandshake
         } else {
             WaitPhase::Response
@@ -57,7 +65,7 @@ impl ClientConnection {
         let monitor = TunnelMonitor::new(log, Some(awaited));
 
         let proxy = &*self.context.proxy;
-        let unwanted = wait_until_intercepted(proxy, &host, port, tls_client);
+        let unwanted = wait_until_intercepted(proxy, &host, port, tls_client, is_web);
         let splicing = tunnel::splice_until(&mut self.client, &mut server, &monitor, unwanted);
         tokio::select! {
             biased;
@@ -75,21 +83,21 @@ async fn keep_reporting_rejection(proxy: &ProxyState, host: &str) {
     }
 }
 
-/// Waits for a policy that intercepts this client. Returns how long its tunnel must then be idle.
+/// Waits for a policy that intercepts this client, or denies its host. Returns how long its tunnel must then be idle.
 async fn wait_until_intercepted(
     proxy: &ProxyState,
     host: &str,
     port: u16,
     tls_client: Option<TlsClient>,
+    is_web: bool,
 ) -> Duration {
-    if tls_client.is_none() {
-        return std::future::pending().await;
-    }
     let mut policies = proxy.policy.clone();
     let intercepting = policies.wait_for(|policy| {
         let interceptor = &proxy.interceptor;
         let passthrough = interceptor.passthrough_reason(policy, host, port, tls_client);
-        passthrough.is_none()
+        let verdict = denial::verdict(policy, host, port, is_web);
+        (tls_client.is_some() && passthrough.is_none())
+            || verdict.is_some_and(|verdict| verdict.is_denial())
     });
 
     let must_intercept = intercepting

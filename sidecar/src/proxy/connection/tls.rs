@@ -3,7 +3,7 @@
 //! The handshake with the server comes first, while the client's can still be passed through. It
 //! shows whether the server wants the client's certificate, and which version of HTTP it chooses.
 
-use super::ClientConnection;
+use super::{ClientConnection, denial};
 use crate::metrics::PassthroughReason;
 use crate::proxy::client_trust::TlsClient;
 use crate::proxy::dial::{AlpnOffer, DialError, DialTarget, DialedStream};
@@ -40,6 +40,12 @@ impl ClientConnection {
             tls_name: Some(host.clone()),
             ..self.target.clone()
         };
+        // Unless an earlier route allows some of its calls, a denied host is never dialled.
+        let verdict = denial::verdict(&proxy.current_policy(), &host, port, true);
+        if verdict.is_some_and(|verdict| verdict.is_denial()) {
+            self.target = target;
+            return Box::pin(self.intercept(tls_client, offer, None)).await;
+        }
         let server = match self.dial_tls(&target, offer).await {
             Ok(Ok(server)) if !server.wants_certificate => Some(server),
             Ok(Ok(_) | Err(DialError::CertificateRequired(_))) => {

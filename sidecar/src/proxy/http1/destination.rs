@@ -106,6 +106,7 @@ impl RequestTarget {
             path: if path.is_empty() { "/" } else { path }.to_owned(),
             query: query.to_owned(),
             headers: std::mem::take(&mut request.head.headers),
+            declared: None,
         }
     }
 }

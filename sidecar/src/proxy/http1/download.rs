@@ -9,10 +9,12 @@ use tracekeep_genai::Termination;
 
 use super::framing::{BodyDecoder, BodyPart, LAST_CHUNK, push_chunk};
 use super::head::{HeadEdit, HeadScan, Http1Response};
+use super::local::encode_response;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::failure::FailureLog;
 use crate::proxy::stream::{PeekingHalf, SendingHalf};
-use crate::proxy::usage::UsageFilter;
+use crate::proxy::stream_filter::{StreamFilter, is_event_stream};
+use crate::proxy::tool_gate::{MAX_HELD_BYTES, PendingGate};
 use crate::proxy::wait::report_if_abandoned;
 
 /// What follows a response on its connection.
@@ -56,9 +58,9 @@ pub(super) struct Download<'a> {
     pub(super) has_responded: bool,
 }
 
-/// A stream that loses its usage chunk, and so is framed anew.
+/// A stream that may lose some events, and so is framed anew.
 struct FilteredStream {
-    filter: Box<UsageFilter>,
+    filter: Box<StreamFilter>,
     is_chunked: bool,
     /// True if the server's own last chunk cannot be passed on, because it sends none.
     needs_last_chunk: bool,
@@ -86,12 +88,16 @@ impl Download<'_> {
         }
 
         let decoder = response.body(self.method);
+        let mut gate = PendingGate::of(self.exchange, response.status);
+        let headers = &response.head.headers;
+        if let Some(gate) = gate.take_if(|_| !is_event_stream(headers)) {
+            return Box::pin(self.relay_held(response, decoder, gate, server, client)).await;
+        }
         let mut edit = HeadEdit::default();
-        let filtered = if self.added_usage && !decoder.is_done() {
-            FilteredStream::new(&response, &decoder, &mut edit)
-        } else {
-            None
-        };
+        let filter = StreamFilter::for_response(headers, self.added_usage, gate)
+            .filter(|_| !decoder.is_done());
+        let filtered =
+            filter.map(|filter| FilteredStream::new(filter, &response, &decoder, &mut edit));
         let head = response.head.edited(&edit);
         let after = self.relay_body(head, decoder, filtered, server, client);
         let after = after.await?;
@@ -144,10 +150,10 @@ impl Download<'_> {
         loop {
             let mut part = decoder.decode(server.peeked());
             part.is_last |= has_closed;
+            let reframed = filtered.as_mut().map(|stream| stream.reframe(&part));
             // The call is reported before its last bytes go out, so that the pipeline learns of its
             // end before anything that the agent does in response.
             self.report(&part);
-            let reframed = filtered.as_mut().map(|stream| stream.reframe(&part));
             let reframed = reframed.transpose().map_err(DownloadError::Decompress)?;
             let body = reframed.as_deref().unwrap_or(part.wire);
             let sent = client.send((&mut head).chain(body)).await;
@@ -163,6 +169,10 @@ impl Download<'_> {
                     AfterResponse::NextRequest
                 });
             }
+            if decoder.is_malformed() && filtered.is_some() {
+                // What follows could not be filtered.
+                return Err(DownloadError::Truncated);
+            }
             if decoder.is_malformed() {
                 return Ok(self.give_up());
             }
@@ -171,6 +181,56 @@ impl Download<'_> {
                 more => more?,
             }
         }
+    }
+
+    /// Reads the whole response, and then sends either it or the gate's refusal.
+    async fn relay_held(
+        &self,
+        response: Http1Response,
+        mut decoder: BodyDecoder,
+        gate: PendingGate,
+        server: &mut PeekingHalf<'_>,
+        client: &mut SendingHalf<'_>,
+    ) -> Result<AfterResponse, DownloadError> {
+        let mut wire = response.head.bytes.to_vec();
+        let mut body = Vec::new();
+        let mut after = AfterResponse::NextRequest;
+        while after == AfterResponse::NextRequest {
+            let part = decoder.decode(server.peeked());
+            wire.extend_from_slice(part.wire);
+            body.extend_from_slice(part.data);
+            let is_last = part.is_last;
+            server.consume(part.wire.len());
+            if is_last {
+                break;
+            }
+            if decoder.is_malformed() {
+                return Err(DownloadError::Truncated);
+            }
+            if wire.len() > MAX_HELD_BYTES {
+                after = AfterResponse::Close;
+            } else if !server.peek_more().await.map_err(DownloadError::Server)? {
+                if !decoder.ends_at_close() {
+                    return Err(DownloadError::Truncated);
+                }
+                after = AfterResponse::Close;
+            }
+        }
+
+        let is_whole = decoder.is_done() || wire.len() <= MAX_HELD_BYTES;
+        let refusal = gate
+            .open(&response.head.headers)
+            .judge_body(is_whole.then_some(&body));
+        if let Some(exchange) = self.exchange {
+            exchange.on_response_data(&body);
+            exchange.end(Termination::Complete);
+        }
+        let bytes = refusal.map_or(wire, encode_response);
+        client
+            .send(&bytes[..])
+            .await
+            .map_err(DownloadError::Client)?;
+        Ok(after)
     }
 
     fn report(&self, part: &BodyPart<'_>) {
@@ -211,10 +271,13 @@ async fn expect_more(
 }
 
 impl FilteredStream {
-    /// Returns `None` if the response is not a stream. Otherwise it adds to `edit` what the new
-    /// framing needs.
-    fn new(response: &Http1Response, decoder: &BodyDecoder, edit: &mut HeadEdit) -> Option<Self> {
-        let filter = UsageFilter::for_response(&response.head.headers)?;
+    /// Adds to `edit` what the new framing needs.
+    fn new(
+        filter: Box<StreamFilter>,
+        response: &Http1Response,
+        decoder: &BodyDecoder,
+        edit: &mut HeadEdit,
+    ) -> Self {
         edit.remove(CONTENT_LENGTH);
         edit.remove(CONTENT_ENCODING);
         let needs_last_chunk =
@@ -222,11 +285,11 @@ impl FilteredStream {
         if needs_last_chunk {
             edit.add(&TRANSFER_ENCODING, b"chunked");
         }
-        Some(Self {
+        Self {
             filter,
             is_chunked: decoder.is_chunked() || needs_last_chunk,
             needs_last_chunk,
-        })
+        }
     }
 
     fn reframe(&mut self, part: &BodyPart<'_>) -> io::Result<Vec<u8>> {

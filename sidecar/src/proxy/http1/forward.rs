@@ -66,7 +66,7 @@ impl Http1Connection<'_> {
             awaits_continue: expects_continue,
             is_persistent,
         };
-        let call = match call {
+        let mut call = match call {
             Ok(call) => call,
             Err(overloaded) => {
                 let response = refusal(log, StatusCode::SERVICE_UNAVAILABLE, &overloaded);
@@ -74,6 +74,7 @@ impl Http1Connection<'_> {
             }
         };
 
+        self.session = call.session.take();
         if call.reads_ahead {
             self.read_ahead(&mut pending, log).await?;
         }
@@ -133,7 +134,7 @@ impl Http1Connection<'_> {
         })
     }
 
-    /// Returns the response to give instead of the server's, if a budget rejects the call.
+    /// Returns the response to give instead of the server's, if a route or a budget rejects the call.
     async fn ask_budgets(
         &mut self,
         call: &CallPlan,
@@ -143,7 +144,7 @@ impl Http1Connection<'_> {
         };
         tokio::select! {
             biased;
-            admitted = exchange.admit(&self.context.proxy.admission) => Ok(admitted.err()),
+            admitted = exchange.admit(&self.context.proxy.admission) => Ok(admitted.err().map(|rejection| rejection.response())),
             () = self.context.wait_until_left(self.client) => Err(ConnectionAborted),
         }
     }

@@ -38,8 +38,13 @@ impl BadProxyRequest {
 
 pub(super) async fn respond(
     client: &mut PeekableStream,
-    mut response: Response<String>,
+    response: Response<String>,
 ) -> Result<(), ConnectionAborted> {
+    let bytes = encode_response(response);
+    client.send(&bytes).await.map_err(|_| ConnectionAborted)
+}
+
+pub(super) fn encode_response(mut response: Response<String>) -> Vec<u8> {
     let length = response.body().len();
     response.headers_mut().insert(CONTENT_LENGTH, length.into());
     let mut bytes = format!("HTTP/1.1 {}\r\n", response.status()).into_bytes();
@@ -48,7 +53,7 @@ pub(super) async fn respond(
     }
     bytes.extend_from_slice(b"\r\n");
     bytes.extend_from_slice(response.body().as_bytes());
-    client.send(&bytes).await.map_err(|_| ConnectionAborted)
+    bytes
 }
 
 pub(in crate::proxy) async fn respond_and_close(

@@ -17,7 +17,8 @@ use crate::proxy::call::has_room;
 use crate::proxy::dial::DialTarget;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::failure::FailureLog;
-use crate::proxy::usage::{self, UsageFilter};
+use crate::proxy::stream_filter::StreamFilter;
+use crate::proxy::usage;
 use crate::queue::BodyBuffer;
 
 pub(super) type BodyError = Box<dyn std::error::Error + Send + Sync>;
@@ -186,20 +187,20 @@ pub(super) struct ResponseBody {
     /// The server that the body comes from, for the log.
     server: Option<Arc<DialTarget>>,
     exchange: Option<Exchange>,
-    usage_filter: Option<Box<UsageFilter>>,
+    filter: Option<Box<StreamFilter>>,
     pacer: FramePacer,
     _in_progress: Option<TaskTrackerToken>,
 }
 
 impl ResponseBody {
     /// Returns the body of a response that the sidecar itself gives.
-    pub(super) fn local(text: String) -> Self {
+    pub(super) fn local(text: impl Into<Bytes>) -> Self {
         Self {
-            local_text: (!text.is_empty()).then(|| text.into()),
+            local_text: Some(text.into()).filter(|text| !text.is_empty()),
             upstream: None,
             server: None,
             exchange: None,
-            usage_filter: None,
+            filter: None,
             pacer: FramePacer::default(),
             _in_progress: None,
         }
@@ -216,7 +217,7 @@ impl ResponseBody {
             upstream: Some(CoalescedBody::new(upstream)),
             server: Some(server),
             exchange,
-            usage_filter: None,
+            filter: None,
             pacer: FramePacer::default(),
             _in_progress: Some(in_progress),
         };
@@ -226,9 +227,9 @@ impl ResponseBody {
         body
     }
 
-    /// Gives the client the stream decompressed and without its usage chunk.
-    pub(super) fn hide_usage(&mut self, filter: Box<UsageFilter>) {
-        self.usage_filter = Some(filter);
+    /// Gives the client the stream decompressed and without the events that the filter takes out.
+    pub(super) fn filter(&mut self, filter: Box<StreamFilter>) {
+        self.filter = Some(filter);
     }
 
     fn end(&mut self, termination: Termination) {
@@ -243,55 +244,69 @@ impl ResponseBody {
         };
         let frame = ready!(Pin::new(&mut *upstream).poll_frame(cx));
         let has_ended = upstream.is_end_stream();
+        let frame = match frame {
+            Some(Ok(frame)) => Some(frame),
+            Some(Err(error)) => {
+                self.log().upstream_error("the response broke off", &error);
+                self.end(Termination::CLOSED);
+                return Poll::Ready(Some(Err(error.into())));
+            }
+            None => {
+                self.upstream = None;
+                None
+            }
+        };
+        let is_last = has_ended || frame.as_ref().is_none_or(Frame::is_trailers);
+        let data = frame.as_ref().and_then(Frame::data_ref);
+        let passed = self.apply_filter(data, is_last)?;
 
         // The call is reported before its last bytes go out, so that the pipeline learns of its end
         // before anything that the agent does in response.
-        match &frame {
-            Some(Ok(frame)) => {
-                if let Some(data) = frame.data_ref()
-                    && let Some(exchange) = &self.exchange
-                {
-                    exchange.on_response_data(data);
-                }
-                if has_ended || frame.is_trailers() {
-                    self.end(Termination::Complete);
-                }
-            }
-            Some(Err(error)) => {
-                self.log().upstream_error("the response broke off", error);
-                self.end(Termination::CLOSED);
-            }
-            None => {
-                self.end(Termination::Complete);
-                self.upstream = None;
-            }
+        if let Some(data) = data
+            && let Some(exchange) = &self.exchange
+        {
+            exchange.on_response_data(data);
         }
-        Poll::Ready(frame.map(|frame| Ok(frame?)))
+        if is_last {
+            self.end(Termination::Complete);
+        }
+        Poll::Ready(passed.map(Frame::data).or(frame).map(Ok))
     }
 
+    /// Returns what the client gets in place of a frame, or `None` if it gets the frame.
+    fn apply_filter(
+        &mut self,
+        data: Option<&Bytes>,
+        is_last: bool,
+    ) -> Result<Option<Bytes>, BodyError> {
+        let Some(filter) = self.filter.as_deref_mut() else {
+            return Ok(None);
+        };
+        let mut passed = Vec::new();
+        if let Some(data) = data
+            && let Err(error) = filter.push(data, &mut passed)
+        {
+            self.log().warn("cannot decompress the response", &error);
+            return Err(error.into());
+        }
+        if is_last {
+            filter.finish(&mut passed);
+            self.filter = None;
+        }
+        Ok((data.is_some() || !passed.is_empty()).then(|| passed.into()))
+    }
+
+    /// Passes over the frames of which the filter has left nothing.
     fn poll_filtered(&mut self, cx: &mut Context<'_>) -> FramePoll {
         loop {
             let frame = ready!(self.poll_upstream(cx)).transpose()?;
-            let Some(filter) = self.usage_filter.as_deref_mut() else {
+            let is_emptied = self.filter.is_some()
+                && frame
+                    .as_ref()
+                    .and_then(Frame::data_ref)
+                    .is_some_and(Bytes::is_empty);
+            if !is_emptied {
                 return Poll::Ready(frame.map(Ok));
-            };
-
-            let mut passed = Vec::new();
-            match frame.map(Frame::into_data) {
-                Some(Ok(data)) => {
-                    if let Err(error) = filter.push(&data, &mut passed) {
-                        self.log().warn("cannot decompress the response", &error);
-                        return Poll::Ready(Some(Err(error.into())));
-                    }
-                }
-                Some(Err(trailers)) => return Poll::Ready(Some(Ok(trailers))),
-                None => {
-                    filter.finish(&mut passed);
-                    self.usage_filter = None;
-                }
-            }
-            if !passed.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(passed.into()))));
             }
         }
     }
@@ -313,13 +328,13 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.usage_filter.is_none()
+        self.filter.is_none()
             && self.local_text.is_none()
             && self.upstream.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.usage_filter.is_some() {
+        if self.filter.is_some() {
             return SizeHint::default();
         }
         match &self.upstream {

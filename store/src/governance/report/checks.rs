@@ -131,6 +131,12 @@ pub(super) fn unread(row: &ReportRow) -> Option<FindingTemplate> {
                       certificate: {connections}.",
             fix: "Call an endpoint that asks for none, or a gateway that presents the certificate.",
         }),
+        (observation::TUNNELLED, observation::LIKELY_MODEL) => Some(FindingTemplate {
+            severity: Severity::Warning,
+            kind: "unread_model_host",
+            message: "Connections to {destination}, which may serve models, passed unread: {connections}.",
+            fix: "Add it to a policy's providers, or deny it with a route.",
+        }),
         (observation::TUNNELLED, observation::NO_ROUTE) => Some(FindingTemplate {
             severity: Severity::Info,
             kind: "unrouted",

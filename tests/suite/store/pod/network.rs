@@ -152,7 +152,13 @@ impl FakeOperator {
     pub(super) fn new(policy: &EffectivePolicy, store: StoreAccess) -> Self {
         let authority = Authority::generate("Operator CA").unwrap();
         let ca = authority.certificate().to_owned();
-        let update = control::line(&PolicyUpdate::new(1, policy, Some(store), ca));
+        let update = control::line(&PolicyUpdate::new(
+            control::format_of(policy),
+            1,
+            policy,
+            Some(store),
+            ca,
+        ));
         Self { authority, update }
     }
 

@@ -1,6 +1,6 @@
 //! Decodes Gemini's requests and replies, whose field names come in camel case or in snake case.
 
-use tracekeep_model::{Operation, Outcome};
+use tracekeep_model::Operation;
 
 use super::{model_in_path, partial_args};
 use crate::formats::StreamEvent;
@@ -15,10 +15,21 @@ use crate::{
 
 const SYSTEM_KEYS: [&str; 2] = ["systemInstruction", "system_instruction"];
 /// Vertex AI numbers its finish reasons for clients that ask for `enum-encoding=int`.
-const MAX_TOKENS_REASON: i64 = 2;
-const BLOCKED_REASONS: [i64; 6] = [3, 4, 6, 7, 8, 10];
+const NUMBERED_REASONS: [&str; 11] = [
+    "FINISH_REASON_UNSPECIFIED",
+    "STOP",
+    "MAX_TOKENS",
+    "SAFETY",
+    "RECITATION",
+    "OTHER",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "MALFORMED_FUNCTION_CALL",
+    "MODEL_ARMOR",
+];
 
-pub(super) fn read_request<'a>(
+pub(crate) fn read_request<'a>(
     head: &RequestHead,
     body: &'a [u8],
 ) -> Result<Request<'a>, UnreadableReason> {
@@ -28,7 +39,12 @@ pub(super) fn read_request<'a>(
         &[SYSTEM_KEYS[0], SYSTEM_KEYS[1], "tools"],
     )?;
     let mut request = body.start_request(Operation::GenerateContent);
-    request.meta.model = model_in_path(head).or(request.meta.model);
+    let in_body = body
+        .settings()
+        .get("model")
+        .text()
+        .and_then(|name| name.rsplit('/').next());
+    request.meta.model = model_in_path(head).or(in_body.map(str::to_owned));
     request.meta.stream = head.posts_to(":streamGenerateContent");
     request.add_content(ContentSlot::System, body.content(&SYSTEM_KEYS), |system| {
         Document::Parts(parts(system).collect())
@@ -57,9 +73,7 @@ fn json_parts(content: Json<'_>) -> impl Iterator<Item = Json<'_>> {
         .filter(|part| part.get("role").is_null())
 }
 
-fn parse_part(part: Json<'_>) -> Part {
-    // Most calls have no id, and then the name ties a call to its result.
-    let id = |call: Json<'_>| call.first_of(&["id", "name"]).str().to_owned();
+pub(crate) fn parse_part(part: Json<'_>) -> Part {
     if let Some(text) = part.0.as_str().or(part.get("text").0.as_str()) {
         if part.get("thought").is_true() {
             Part::reasoning(text)
@@ -67,17 +81,13 @@ fn parse_part(part: Json<'_>) -> Part {
             Part::from_text(text)
         }
     } else if let Some(call) = part.first_of(&["functionCall", "function_call"]).non_null() {
-        Part::tool_call(
-            &id(call),
-            call.get("name").str(),
-            call.get("args").to_value(),
-        )
+        parse_call(call)
     } else if let Some(result) = part
         .first_of(&["functionResponse", "function_response"])
         .non_null()
     {
         Part::tool_result(
-            &id(result),
+            call_id(result),
             result.get("response"),
             result.at("response.error").is_present(),
         )
@@ -89,8 +99,21 @@ fn parse_part(part: Json<'_>) -> Part {
     } else if let Some(file) = part.first_of(&["fileData", "file_data"]).non_null() {
         Part::from_url(file.first_of(&["fileUri", "file_uri"]).str())
     } else {
-        Part::other(part)
+        Part::described(part).unwrap_or_else(|| Part::other(part))
     }
+}
+
+pub(crate) fn parse_call(call: Json<'_>) -> Part {
+    Part::tool_call(
+        call_id(call),
+        call.get("name").str(),
+        call.get("args").to_value(),
+    )
+}
+
+/// Most calls have no id, and then the name ties a call to its result.
+fn call_id(call: Json<'_>) -> &str {
+    call.first_of(&["id", "name"]).str()
 }
 
 pub(super) fn read_event(StreamEvent { data, .. }: StreamEvent<'_>, reply: &mut Reply) {
@@ -103,8 +126,7 @@ pub(super) fn read_event(StreamEvent { data, .. }: StreamEvent<'_>, reply: &mut 
         read_candidate(candidate, number, reply);
     }
     if let Some(reason) = data.at("promptFeedback.blockReason").non_null() {
-        reply.set_finish_reason(ONLY_CHOICE, reason);
-        reply.abnormal_outcome = Some(Outcome::Refused);
+        reply.set_refusal(ONLY_CHOICE, reason);
     }
     read_usage(data.get("usageMetadata"), reply);
 }
@@ -125,18 +147,17 @@ fn read_candidate(candidate: Json<'_>, number: u64, reply: &mut Reply) {
         }
     }
     let reason = candidate.get("finishReason");
-    reply.set_finish_reason(number, reason);
-    match reason.int() {
-        Some(MAX_TOKENS_REASON) => reply.abnormal_outcome = Some(Outcome::Truncated),
-        Some(code) if BLOCKED_REASONS.contains(&code) => {
-            reply.abnormal_outcome = Some(Outcome::Refused);
-        }
-        _ => {}
+    match reason
+        .count()
+        .and_then(|code| NUMBERED_REASONS.get(code as usize))
+    {
+        Some(name) => reply.set_finish_reason(number, Json(&(*name).into())),
+        None => reply.set_finish_reason(number, reason),
     }
 }
 
-fn read_usage(json: Json<'_>, reply: &mut Reply) {
-    let sum = |keys: [&str; 2]| {
+pub(crate) fn read_usage(json: Json<'_>, reply: &mut Reply) {
+    let sum = |keys: &[&str]| {
         keys.iter()
             .filter_map(|key| json.get(key).count())
             .reduce(|sum, count| sum + count)
@@ -148,12 +169,19 @@ fn read_usage(json: Json<'_>, reply: &mut Reply) {
             .and_then(|detail| detail.get("tokenCount").count())
     };
     let usage = &mut reply.usage;
-    usage.input = sum(["promptTokenCount", "toolUsePromptTokenCount"]).or(usage.input);
-    usage.output = sum(["candidatesTokenCount", "thoughtsTokenCount"]).or(usage.output);
+    usage.input = sum(&["promptTokenCount", "toolUsePromptTokenCount"]).or(usage.input);
+    usage.output = sum(&[
+        "candidatesTokenCount",
+        "responseTokenCount",
+        "thoughtsTokenCount",
+    ])
+    .or(usage.output);
     update_count(&mut usage.cache_read, json.get("cachedContentTokenCount"));
     update_count(&mut usage.reasoning, json.get("thoughtsTokenCount"));
     usage.input_audio = of_modality("promptTokensDetails", "AUDIO").or(usage.input_audio);
-    usage.output_audio = of_modality("candidatesTokensDetails", "AUDIO").or(usage.output_audio);
+    usage.output_audio = of_modality("candidatesTokensDetails", "AUDIO")
+        .or(of_modality("responseTokensDetails", "AUDIO"))
+        .or(usage.output_audio);
     usage.output_image = of_modality("candidatesTokensDetails", "IMAGE").or(usage.output_image);
     let tier = json
         .first_of(&["serviceTier", "trafficType"])

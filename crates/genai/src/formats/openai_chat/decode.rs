@@ -3,7 +3,7 @@
 use serde_json::json;
 use tracekeep_model::{Operation, Outcome, Usd};
 
-use crate::formats::StreamEvent;
+use crate::formats::{StreamEvent, gemini};
 use crate::json::Json;
 use crate::reply::update_text;
 use crate::request::{SplitBody, parse_prompt, parse_verbatim};
@@ -23,7 +23,9 @@ pub(crate) fn read_request<'a>(
     head: &RequestHead,
     body: &'a [u8],
 ) -> Result<Request<'a>, UnreadableReason> {
-    let is_legacy = head.posts_to("/completions") && !head.posts_to("/chat/completions");
+    let is_legacy = head.posts_to("/completions")
+        && !head.posts_to("/chat/completions")
+        && !head.posts_to("/agents/completions");
     let body = SplitBody::read(
         body,
         &[if is_legacy { "prompt" } else { "messages" }],
@@ -38,7 +40,12 @@ pub(crate) fn read_request<'a>(
         .meta
         .model
         .or_else(|| head.segment_after("deployments"))
-        .or_else(|| head.segment_after("engines"));
+        .or_else(|| gemini::model_in_path(head))
+        .or_else(|| {
+            ["engines", "endpoints", "serving-endpoints"]
+                .iter()
+                .find_map(|name| head.segment_after(name))
+        });
     request.add_content(
         ContentSlot::Tools,
         body.content(&["tools", "functions"]),
@@ -54,7 +61,7 @@ pub(crate) fn read_request<'a>(
     )
 }
 
-fn parse_message(message: Json<'_>) -> Document {
+pub(crate) fn parse_message(message: Json<'_>) -> Document {
     let role = MessageRole::named(message.get("role").str());
     if role != MessageRole::Tool {
         return Message::new(role, parts(message).map(|(_, part)| part)).into();
@@ -64,7 +71,7 @@ fn parse_message(message: Json<'_>) -> Document {
 }
 
 /// Returns the parts of a message, or of a stream's delta, each with its index.
-fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
+pub(crate) fn parts(message: Json<'_>) -> impl Iterator<Item = (u64, Part)> {
     let reasoning = message
         .get("reasoning_content")
         .text()
@@ -119,6 +126,7 @@ pub(crate) fn tool_call(call: Json<'_>) -> Part {
 pub(crate) fn content_part(part: Json<'_>) -> Part {
     match part.get("type").str() {
         _ if part.is_string() => Part::from_text(part.str()),
+        "" if part.has("text") => Part::from_text(part.get("text").str()),
         "text" | "input_text" | "output_text" | "refusal" => {
             Part::from_text(part.first_of(&["text", "refusal"]).str())
         }
@@ -130,6 +138,13 @@ pub(crate) fn content_part(part: Json<'_>) -> Part {
             Part::Reasoning {
                 content: pieces.collect(),
             }
+        }
+        "blob" => Part::described(part).unwrap_or_else(|| Part::other(part)),
+        "audio" | "input_audio" | "output_audio" if part.get("transcript").is_string() => {
+            Part::from_text(part.get("transcript").str())
+        }
+        "input_audio" if part.get("audio").is_string() => {
+            Part::from_base64("audio/*", part.get("audio").str())
         }
         "input_audio" if part.at("input_audio.data").is_string() => Part::from_base64(
             &format!("audio/{}", part.at("input_audio.format").str()),
@@ -158,6 +173,7 @@ pub(crate) fn read_event(StreamEvent { name, data, .. }: StreamEvent<'_>, reply:
     if name == "error" || data.has("error") {
         reply.set_error(data);
     }
+    read_status_in_body(data, reply);
     reply.set_id_and_model(data.get("id"), data.get("model"));
     update_text(&mut reply.service_tier, data.get("service_tier"));
     for (choice, position) in data.get("choices").items().zip(0..) {
@@ -166,6 +182,24 @@ pub(crate) fn read_event(StreamEvent { name, data, .. }: StreamEvent<'_>, reply:
     }
     if let Some(usage) = data.first_of(&["usage", "x_groq.usage"]).non_null() {
         read_usage(usage, &mut reply.usage);
+    }
+}
+
+/// Some vendors answer with status 200, and put their own status in the body.
+fn read_status_in_body(data: Json<'_>, reply: &mut Reply) {
+    let (code, message) = match data.get("base_resp").non_null() {
+        Some(status) => (status.get("status_code"), status.get("status_msg")),
+        None if data.has("choices") || data.has("usage") => return,
+        None => (
+            data.first_of(&["error_code", "code"]),
+            data.first_of(&["error_msg", "message", "msg"]),
+        ),
+    };
+    let is_failure = code
+        .scalar_string()
+        .is_some_and(|code| !["0", "200"].contains(&&*code));
+    if is_failure || data.get("object").str() == "error" {
+        reply.set_error_with_code(code, message);
     }
 }
 

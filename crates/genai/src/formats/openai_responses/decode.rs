@@ -57,6 +57,15 @@ pub(super) fn read_request<'a>(
     body.finish_request(request, parse_item)
 }
 
+pub(super) fn read_websocket_request<'a>(
+    head: &RequestHead,
+    body: &'a [u8],
+) -> Result<Request<'a>, UnreadableReason> {
+    let mut request = read_request(head, body)?;
+    request.meta.stream = true;
+    Ok(request)
+}
+
 /// Parses an input item as a message of its own.
 fn parse_item(item: Json<'_>) -> Document {
     let role = match (item.get("role").text(), item.get("type").str()) {
@@ -70,7 +79,7 @@ fn parse_item(item: Json<'_>) -> Document {
     Message::new(role, parts(item)).into()
 }
 
-fn parts(item: Json<'_>) -> Vec<Part> {
+pub(crate) fn parts(item: Json<'_>) -> Vec<Part> {
     let id = item.get("call_id").str();
     let kind = item.get("type").str();
     let part = match kind {
@@ -121,7 +130,7 @@ fn parts(item: Json<'_>) -> Vec<Part> {
     vec![part]
 }
 
-pub(super) fn read_event(StreamEvent { data, .. }: StreamEvent<'_>, reply: &mut Reply) {
+pub(crate) fn read_event(StreamEvent { data, .. }: StreamEvent<'_>, reply: &mut Reply) {
     let index = data.get("output_index").count().unwrap_or(0);
     let delta = data.get("delta").str();
     match data.get("type").str() {

@@ -1,40 +1,52 @@
 //! Decodes only the model and the usage of a provider's other calls.
 
-use http::Method;
 use tracekeep_model::Operation;
 
-use crate::formats::StreamEvent;
+use crate::formats::{StreamEvent, gemini};
+use crate::json::Json;
+use crate::provider::Charge;
 use crate::request::SplitBody;
 use crate::usage::update_count;
 use crate::{Reply, Request, RequestHead, UnreadableReason};
-
-/// Only these APIs spend tokens. The others report what was spent before, or what would be.
-const METERED_PATHS: [&str; 3] = ["/images/", "/audio/", "/interactions"];
 
 pub(super) fn read_request<'a>(
     head: &RequestHead,
     body: &'a [u8],
 ) -> Result<Request<'a>, UnreadableReason> {
     let mut request = Request::new(Operation::Other);
-    if head.method == Method::POST && METERED_PATHS.iter().any(|path| head.path.contains(path)) {
-        let body = SplitBody::read(body, &[], &[]).ok();
-        let model = body.and_then(|body| body.settings().get("model").scalar_string());
-        // Usage is recorded only for a call that has a model, so an unknown one gets an empty name.
-        request.meta.model = Some(model.unwrap_or_default());
+    // The reply to a free call or a job reports what was spent before, or what would be.
+    match Charge::of(head) {
+        Charge::Free => {}
+        Charge::Unmetered => request.meta.is_unmetered = true,
+        Charge::Paid => {
+            let body = SplitBody::read(body, &[], &[]).ok();
+            let model = body.and_then(|body| body.settings().get("model").scalar_string());
+            // Usage is recorded only for a call that has a model, so an unknown one gets an empty name.
+            request.meta.model = Some(
+                model
+                    .or_else(|| gemini::model_in_path(head))
+                    .unwrap_or_default(),
+            );
+        }
     }
     Ok(request)
 }
 
 pub(super) fn read_event(StreamEvent { data, .. }: StreamEvent<'_>, reply: &mut Reply) {
-    let json = data.first_of(&["usage", "interaction.usage"]);
+    read_usage(data, reply);
+}
+
+/// Reads token counts in the commonest spellings.
+pub(crate) fn read_usage(data: Json<'_>, reply: &mut Reply) {
+    let json = data.first_of(&["usage", "result.usage"]);
     let usage = &mut reply.usage;
     update_count(
         &mut usage.input,
-        json.first_of(&["input_tokens", "prompt_tokens", "total_input_tokens"]),
+        json.first_of(&["input_tokens", "prompt_tokens"]),
     );
     update_count(
         &mut usage.output,
-        json.first_of(&["output_tokens", "completion_tokens", "total_output_tokens"]),
+        json.first_of(&["output_tokens", "completion_tokens"]),
     );
     update_count(
         &mut usage.input_audio,

@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 
 use super::key::{CredentialKey, is_listed};
 use super::literal::is_secret_of_kind;
-use super::reader::{self, skip_blanks, tail};
+use super::reader::{self, QUOTES, head, skip_blanks, tail};
 use crate::fold::Folded;
 
 /// How an option's argument holds a secret.
@@ -21,6 +21,8 @@ enum ArgumentForm {
     AfterUser,
     /// `-b name=secret`. Without a `=` it names a file.
     Cookies,
+    /// `-b file user secret`, where the secret is the command's last word.
+    LastWord,
 }
 
 struct SecretOption {
@@ -38,7 +40,7 @@ const fn option(option: &'static str, form: ArgumentForm, programs: &'static str
     }
 }
 
-const OPTIONS: [SecretOption; 13] = [
+const OPTIONS: [SecretOption; 14] = [
     option(
         "-p",
         ArgumentForm::Attached,
@@ -54,6 +56,7 @@ const OPTIONS: [SecretOption; 13] = [
         ArgumentForm::Whole,
         "sqlcmd bcp zip unzip mosquitto_pub mosquitto_sub ipmitool ssh-keygen",
     ),
+    option("-", ArgumentForm::LastWord, "htpasswd"),
     option("-N", ArgumentForm::Whole, "ssh-keygen"),
     option(
         "-a",
@@ -119,6 +122,9 @@ impl SecretOption {
 
     fn locate(&self, folded: &Folded<'_>, option_end: usize) -> Option<Range<usize>> {
         let text = &*folded.text;
+        if self.form == ArgumentForm::LastWord {
+            return locate_last_word(folded, option_end);
+        }
         let is_long = self.option.starts_with("--");
         let has_equals = is_long && text[option_end..].starts_with('=');
         let start = skip_blanks(text, option_end + usize::from(has_equals));
@@ -129,7 +135,7 @@ impl SecretOption {
 
         let is_password = |value: &str| is_secret_of_kind(CredentialKey::Password, value);
         let argument = reader::argument(folded, start, |argument| match self.form {
-            ArgumentForm::Whole | ArgumentForm::Attached => {
+            ArgumentForm::Whole | ArgumentForm::Attached | ArgumentForm::LastWord => {
                 !is_port_mapping(argument) && is_password(argument)
             }
             ArgumentForm::AfterUser => argument
@@ -143,6 +149,27 @@ impl SecretOption {
         };
         Some(argument.start + user_length..argument.end)
     }
+}
+
+/// Finds the password of `htpasswd`, which takes one as an argument if its options have a `b`.
+fn locate_last_word(folded: &Folded<'_>, options: usize) -> Option<Range<usize>> {
+    let command = head(&folded.text[options..])
+        .split(['\n', '|', '>', '`'])
+        .next()?;
+    let command = command.split(" &&").next()?.trim_end();
+    let (letters, arguments) = command.split_once(' ')?;
+    let operands = arguments.split(' ').filter(|word| !word.starts_with('-'));
+    let file_and_user = if letters.contains('n') { 1 } else { 2 };
+    if !letters.contains('b') || operands.count() <= file_and_user {
+        return None;
+    }
+    let last_word = match command.strip_suffix(QUOTES) {
+        Some(inside) => inside.rfind(&command[inside.len()..])?,
+        None => command.rfind(' ')? + 1,
+    };
+    reader::argument(folded, options + last_word, |value| {
+        is_secret_of_kind(CredentialKey::Password, value)
+    })
 }
 
 /// A command goes on in a line that is indented or follows a backslash.

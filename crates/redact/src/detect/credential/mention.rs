@@ -59,6 +59,7 @@ static STEM_FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| stem_finder(&CHINES
 
 fn stem_finder(more: &[&str]) -> AhoCorasick {
     let mut spellings: Vec<_> = more.iter().map(|key| (*key).to_owned()).collect();
+    spellings.push("SecureString".to_owned());
     for stem in STEMS {
         spellings.push(stem.to_uppercase());
         // Without its first letter, a long stem is found whether or not that is a capital.
@@ -115,6 +116,17 @@ fn locate_after(folded: &Folded<'_>, end: usize) -> Option<Range<usize>> {
     let written = pairs::last_word(&text[..end]);
     if written.key.eq_ignore_ascii_case("identified") {
         return locate_sql_password(folded, end);
+    }
+    if written.key.eq_ignore_ascii_case("ConvertTo-SecureString") {
+        let start = skip_blanks(text, end);
+        let skipped = if text[start..].starts_with("-String ") {
+            "-String ".len()
+        } else {
+            0
+        };
+        return reader::argument(folded, start + skipped, |value| {
+            is_secret_of_kind(CredentialKey::Password, value)
+        });
     }
     if written.key.eq_ignore_ascii_case("bearer") {
         let token = trim_punctuation(first_word(head(text[end..].strip_prefix(' ')?)));

@@ -1,0 +1,90 @@
+//! What a policy says of a call while it can still be stopped: whose models it reaches, and whether
+//! a route denies it or a tool that its reply asks for.
+
+use tracekeep_genai::{
+    Declaration, DeclaredApi, Format, Part, Provider, RequestHead, RequestMeta, Session,
+};
+use tracekeep_policy::{ApiFormat, EffectivePolicy, RouteInput, RouteVerdict};
+
+use crate::policy::{call_capture, route_input, tool_capture};
+use crate::tool::{Expectation, ToolHints, requested_tools};
+
+/// Notes in a request's head the provider that a policy declares for its host.
+pub fn declare_provider(policy: &EffectivePolicy, head: &mut RequestHead) {
+    let is_built_in = || Provider::for_host(&head.host).is_some();
+    let Some(spec) = policy.provider(&head.host, head.port, is_built_in) else {
+        return;
+    };
+    let api = spec
+        .format_at(&head.resolved_path())
+        .map(|format| match format {
+            ApiFormat::ChatCompletions => DeclaredApi::OpenAiChat,
+            ApiFormat::Responses => DeclaredApi::OpenAiResponses,
+            ApiFormat::Messages => DeclaredApi::AnthropicMessages,
+            ApiFormat::GenerateContent => DeclaredApi::Gemini,
+            ApiFormat::Embeddings => DeclaredApi::Embeddings,
+            ApiFormat::Free => DeclaredApi::Free,
+        });
+    let provider = Provider::declared(&spec.name);
+    head.declared = Some(Box::new(Declaration { provider, api }));
+}
+
+/// Returns the route that denies a request, if one does.
+pub fn request_denial(
+    policy: &EffectivePolicy,
+    format: &Format,
+    head: &RequestHead,
+    meta: &RequestMeta,
+) -> Option<RouteVerdict> {
+    let is_unread = meta.unreadable.is_some()
+        && meta.tools.is_empty()
+        && meta.model.as_deref().is_none_or(str::is_empty);
+    let verdict = if is_unread && (meta.is_paid() || format.runs_tools) {
+        policy.unread_call_verdict(&route_input(head, &head.resolved_path()), format.runs_tools)
+    } else if let Some(session) = Session::new(head, 0) {
+        let path = head.resolved_path();
+        policy.session_verdict(&RouteInput {
+            model: session.model(),
+            ..route_input(head, &path)
+        })
+    } else {
+        call_capture(policy, head, meta).verdict
+    };
+    verdict.filter(RouteVerdict::is_denial)
+}
+
+/// A tool that a reply asks for, and the route that denies it.
+pub struct DeniedTool {
+    pub name: String,
+    pub verdict: RouteVerdict,
+}
+
+/// Judges a tool by its name alone, which a stream gives before the arguments.
+pub fn denial_of_tool(policy: &EffectivePolicy, name: &str) -> Option<DeniedTool> {
+    let verdict = tool_capture(policy, name)
+        .verdict
+        .filter(RouteVerdict::is_denial)?;
+    Some(DeniedTool {
+        name: name.to_owned(),
+        verdict,
+    })
+}
+
+/// Judges all the tools of a finished reply, including those that it calls in prose or in code.
+pub fn denial_of_reply(policy: &EffectivePolicy, parts: &[Part]) -> Option<DeniedTool> {
+    let tools = requested_tools(&[parts], true, ToolHints::default(), policy);
+    tools.into_iter().find_map(|tool| {
+        // Text that only may be a call, such as code in an answer, is stopped only for a tool that is named.
+        let is_call = !tool.is_in_prose
+            || tool.expectation == Expectation::Result
+            || policy.names_tool(&tool.name);
+        let verdict = tool
+            .capture
+            .verdict
+            .filter(|verdict| verdict.is_denial() && is_call)?;
+        Some(DeniedTool {
+            name: tool.name.into_owned(),
+            verdict,
+        })
+    })
+}
