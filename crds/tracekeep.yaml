@@ -986,6 +986,13 @@ spec:
                     items:
                       type: string
                     description: The routes that no call has ever matched.
+                  routeActions:
+                    type: array
+                    items:
+                      type: string
+                    description: >-
+                      Up to 20 routes that have denied a step of the pods or warned of one, each with
+                      its action.
                   turnsWithoutUserPercent:
                     type: integer
                     format: uint32
@@ -2198,6 +2205,13 @@ spec:
                     items:
                       type: string
                     description: The routes that no call has ever matched.
+                  routeActions:
+                    type: array
+                    items:
+                      type: string
+                    description: >-
+                      Up to 20 routes that have denied a step of the pods or warned of one, each with
+                      its action.
                   turnsWithoutUserPercent:
                     type: integer
                     format: uint32

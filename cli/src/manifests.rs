@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use tracekeep_policy::{
-    EffectivePolicy, Labels, Manifest, PodLabels, Policy, check_manifest, read_documents,
+    EffectivePolicy, Labels, Manifest, PodLabels, Policy, agent_sign, check_manifest,
+    read_documents,
 };
 use tracekeep_service::files;
 use walkdir::{DirEntry, WalkDir};
@@ -46,6 +47,7 @@ pub(crate) struct Workload {
     pub(crate) name: String,
     pod_labels: Labels,
     pod_annotations: Labels,
+    pub(crate) agent_sign: Option<String>,
 }
 
 pub(crate) struct InvalidManifest {
@@ -111,10 +113,13 @@ impl Manifests {
         let Some((_, pointer)) = POD_LABELS.iter().find(|(kind, _)| object["kind"] == *kind) else {
             return false;
         };
+        let pod_labels = labels_at(object, pointer);
+        let spec = object.pointer(&pointer.replace("metadata/labels", "spec"));
         self.workloads.push(Workload {
+            agent_sign: spec.and_then(|spec| agent_sign(&pod_labels, spec)),
             namespace: namespace_of(object, default_namespace),
             name,
-            pod_labels: labels_at(object, pointer),
+            pod_labels,
             pod_annotations: labels_at(object, &pointer.replace("labels", "annotations")),
         });
         true

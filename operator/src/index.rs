@@ -94,6 +94,21 @@ impl Index {
         self.mark_synced("Pod");
     }
 
+    /// The next survey takes the sign into account.
+    pub(crate) fn set_agent_sign(&self, pod_uid: String, sign: Option<String>) {
+        let signs = &mut self.state().agent_signs;
+        match sign {
+            Some(sign) => signs.insert(pod_uid, sign),
+            None => signs.remove(&pod_uid),
+        };
+    }
+
+    pub(crate) fn retain_agent_signs(&self, listed: &HashSet<String>) {
+        self.state()
+            .agent_signs
+            .retain(|uid, _| listed.contains(uid));
+    }
+
     pub(crate) fn set_namespace(&self, metadata: &ObjectMeta) {
         if let Some(name) = &metadata.name {
             self.update(name, |entry| entry.set_metadata(metadata));

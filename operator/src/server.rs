@@ -171,6 +171,10 @@ impl Handles {
         tasks.spawn("the watch on namespaces", watches().namespaces());
         tasks.spawn("the watch on pods", watches().pods());
         tasks.spawn(
+            "the watch on pods with no sidecar",
+            watches().likely_agents(),
+        );
+        tasks.spawn(
             "the watch on ended pods",
             watches().ended_pods(self.ended_pods.clone()),
         );

@@ -11,7 +11,7 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use tracekeep_policy::{API_VERSION, Policy, check_manifest, check_policy};
+use tracekeep_policy::{API_VERSION, Policy, agent_sign, check_manifest, check_policy};
 use tracekeep_protocol::coverage::INSTALLATION;
 
 use crate::changes::ChangeTracker;
@@ -94,6 +94,25 @@ impl Watches {
             WatchEvent::Applied(pod) => self.index.set_pod(&pod.metadata),
             WatchEvent::Deleted(pod) => self.index.remove_pod(&namespace_of(pod), &uid_of(pod)),
             WatchEvent::Listed(uids) => self.index.retain_pods(uids),
+        })
+        .await
+    }
+
+    /// Watches the running pods that have no sidecar, for specs that look like an agent's.
+    pub(crate) async fn likely_agents(self) -> Result<()> {
+        let api =
+            Api::<DynamicObject>::all_with(self.client.clone(), &ApiResource::erase::<Pod>(&()));
+        let without_sidecar = watcher::Config::default()
+            .labels(&format!("!{INJECTED_LABEL}"))
+            .fields("status.phase=Running")
+            .page_size(POD_PAGE_SIZE);
+        self.follow(watcher(api, without_sidecar), |event| match event {
+            WatchEvent::Applied(pod) => {
+                let sign = agent_sign(pod.labels(), &pod.data["spec"]);
+                self.index.set_agent_sign(uid_of(pod), sign);
+            }
+            WatchEvent::Deleted(pod) => self.index.set_agent_sign(uid_of(pod), None),
+            WatchEvent::Listed(uids) => self.index.retain_agent_signs(uids),
         })
         .await
     }

@@ -12,7 +12,7 @@ from google import genai
 
 VERBS = {"_get": "GET", "_post": "POST", "_put": "PUT", "_patch": "PATCH", "_delete": "DELETE"}
 AWS_SERVICES = ["bedrock", "bedrock-runtime", "bedrock-agent-runtime", "sagemaker-runtime"]
-PARAMETER = re.compile(r"\{[^}]*\}")
+PARAMETER = re.compile(r"\{[^}]*\}+")
 
 
 def nodes(folder):
@@ -44,7 +44,6 @@ def generated(folder, host, prefix=""):
                 method = VERBS[name]
             case _:
                 continue
-            
         for found in paths_in(path):
             yield host, method, prefix + found
 

@@ -12,9 +12,10 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::process::Command;
+use tracekeep_protocol::pod::{NO_PROXY_VARIABLES, PROXY_VARIABLES, TRUST_VARIABLES};
 use tracekeep_service::tls::Roots;
 
-use crate::process::{Process, binary, files_under};
+use crate::process::{Process, binary, files_under, repository};
 use crate::spans::{ExportedSpan, parse_spans};
 use crate::upstream::{Upstream, read_head};
 use crate::wait::{PATIENCE, wait_until};
@@ -157,6 +158,19 @@ impl TestSidecar {
             .tls_backend_preconfigured(tls)
             .proxy(proxy)
             .timeout(PATIENCE)
+    }
+
+    /// Returns a command that runs a script in `tests/sdks` with the variables of an injected agent.
+    pub fn python(&self, script: &str) -> Command {
+        let mut python = Command::new("python");
+        python
+            .arg(repository().join("tests/sdks").join(script))
+            .env_remove("OPENAI_BASE_URL")
+            .env_remove("ANTHROPIC_BASE_URL")
+            .envs(PROXY_VARIABLES.map(|name| (name, format!("http://{}", self.address))))
+            .envs(NO_PROXY_VARIABLES.map(|name| (name, "")))
+            .envs(TRUST_VARIABLES.map(|name| (name, self.dir.path().join("state/ca.pem"))));
+        python
     }
 
     /// Opens a tunnel. Returns it with the head of the response to its `CONNECT`.

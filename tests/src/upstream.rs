@@ -13,9 +13,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracekeep_service::pki::{AUTHORITY_LIFETIME, Authority};
 use tracekeep_service::{accept, bind, serve, tls};
 
-const HOSTS: [&str; 6] = [
+const HOSTS: [&str; 9] = [
     "api.openai.com",
     "api.anthropic.com",
+    "api.x.ai",
+    "generativelanguage.googleapis.com",
+    "us-central1-aiplatform.googleapis.com",
     "payments.example.com",
     "tool.test",
     "other.test",
@@ -25,6 +28,8 @@ const HOSTS: [&str; 6] = [
 pub struct Upstream {
     /// The certificate of the CA that signed the server's, as PEM.
     pub ca: String,
+    /// The key and the certificate of the server, as PEM, for a stand-in in another language.
+    pub identity: String,
     pub plain: SocketAddr,
     pub secure: SocketAddr,
     pub proxy: SocketAddr,
@@ -56,6 +61,7 @@ impl Upstream {
         let heads = Arc::<Mutex<Vec<String>>>::default();
         let upstream = Self {
             ca: authority.certificate().to_owned(),
+            identity: certified.key + &certified.certificate,
             plain: plain.local_addr().unwrap(),
             secure: secure.local_addr().unwrap(),
             proxy: proxy.local_addr().unwrap(),

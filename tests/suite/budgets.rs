@@ -11,12 +11,9 @@ use futures::stream::FuturesUnordered;
 use reqwest::RequestBuilder;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::process::Command;
 use tracekeep_protocol::budget::{LeaseSync, SYNC_PATH};
-use tracekeep_protocol::pod::{NO_PROXY_VARIABLES, PROXY_VARIABLES, TRUST_VARIABLES};
 use tracekeep_tests::{
-    TestSidecar, TestStore, Upstream, eventually, fetch_json, fetch_status, output, repository,
-    wait_until,
+    TestSidecar, TestStore, Upstream, eventually, fetch_json, fetch_status, output, wait_until,
 };
 
 use crate::agent::{
@@ -61,16 +58,7 @@ async fn each_official_sdk_raises_its_own_error_after_one_attempt() {
     let (upstream, calls) = hanging_upstream();
     let sidecar =
         TestSidecar::start(&upstream, &budget_policy(&json!({"usd": 0}), &json!({}))).await;
-    let mut python = Command::new("python");
-    python
-        .arg(repository().join("tests/sdks/refusals.py"))
-        .env_remove("OPENAI_BASE_URL")
-        .env_remove("ANTHROPIC_BASE_URL");
-    python
-        .envs(PROXY_VARIABLES.map(|name| (name, format!("http://{}", sidecar.address))))
-        .envs(NO_PROXY_VARIABLES.map(|name| (name, "")));
-    python.envs(TRUST_VARIABLES.map(|name| (name, sidecar.dir.path().join("state/ca.pem"))));
-    let printed = output(&mut python).await.unwrap();
+    let printed = output(&mut sidecar.python("refusals.py")).await.unwrap();
     let errors: Vec<[String; 2]> = serde_json::from_str(&printed).unwrap();
 
     let classes: Vec<_> = errors.iter().map(|[class, _]| class).collect();

@@ -7,7 +7,9 @@ use axum::Router;
 use axum::routing::post;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use prost::Message;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -214,4 +216,42 @@ async fn a_request_in_version_1_of_the_spool_is_exported() {
     let mut sidecar = TestSidecar::launch(dir, &json!({}), &["--otlp-file=spans.jsonl"]).await;
     sidecar.process.terminate().await;
     assert!(sidecar.read("spans.jsonl").contains("from 0.1.0"));
+}
+
+#[tokio::test]
+async fn a_server_error_is_not_retried_and_rejected_spans_are_counted() {
+    let attempts = Arc::new(AtomicU16::new(0));
+    let counted = attempts.clone();
+    let export = async move || {
+        let partial_success = Some(ExportTracePartialSuccess {
+            rejected_spans: 2,
+            error_message: "too old".into(),
+        });
+        let body = ExportTraceServiceResponse { partial_success }.encode_to_vec();
+        let status = match counted.fetch_add(1, Relaxed) {
+            0 => StatusCode::TOO_MANY_REQUESTS,
+            1 => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::OK,
+        };
+        (
+            status,
+            [
+                ("retry-after", "1"),
+                ("content-type", "application/x-protobuf"),
+            ],
+            body,
+        )
+    };
+    let collector = Upstream::start(Router::new().route("/v1/traces", post(export)));
+    let upstream = Upstream::standin();
+    let endpoint = format!("--otlp-endpoint=http://{}", collector.plain);
+    let mut sidecar = TestSidecar::start_with(&upstream, &payments_policy(), &[&endpoint]).await;
+
+    run_turn(&sidecar.client(), &mut payment_request("A-1")).await;
+    let dropped = |what: &str| {
+        format!(r#"tracekeep_sidecar_dropped_total{{what="{what}",reason="rejected"}}"#)
+    };
+    sidecar.process.wait_for_metric(&dropped("evidence")).await;
+    run_turn(&sidecar.client(), &mut payment_request("A-2")).await;
+    sidecar.process.wait_for_metric(&dropped("otlp_span")).await;
 }

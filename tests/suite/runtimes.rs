@@ -250,3 +250,36 @@ async fn dotnet() {
     dotnet.env("SSL_CERT_FILE", CA_FILE).arg("built/Agent.dll");
     machine.assert_traced(&mut dotnet, &["HttpClient"]).await;
 }
+
+/// The official MCP clients start a server over stdio in this way.
+#[tokio::test]
+async fn a_child_that_is_given_only_a_path_is_traced_too() {
+    let from_python = "import os, subprocess, sys
+subprocess.run(sys.argv[1:], env={'PATH': os.environ['PATH']}, check=True)";
+    let from_node = "const [program, ...rest] = process.argv.slice(1);
+require('child_process').spawn(program, rest, {env: {PATH: process.env.PATH}, stdio: 'inherit'})";
+    let in_node = "fetch(process.argv[1], {method: 'POST', body: '{}'})";
+    let in_python = "import httpx, sys; httpx.post(sys.argv[1], json={})";
+    for command in [
+        ["python", "-c", from_python, "node", "-e", in_node],
+        ["node", "-e", from_node, "python", "-c", in_python],
+    ] {
+        let machine = CompanyMachine::new();
+        let mut parent = machine.run(command[0]);
+        output(
+            parent
+                .env("SSL_CERT_FILE", CA_FILE)
+                .args(&command[1..])
+                .arg(CHAT),
+        )
+        .await
+        .unwrap();
+        let spans = parse_spans(&fs::read_to_string(machine.path("spans.jsonl")).unwrap());
+        assert_eq!(
+            spans.iter().filter(|span| span.is_call()).count(),
+            1,
+            "{}",
+            command[0]
+        );
+    }
+}

@@ -79,8 +79,7 @@ fn predict_coverage<'a>(
         Enrollment::of(pod, policy.policies().iter())
     });
     let (state, cause) = if !matches!(enrollment, Enrollment::Required | Enrollment::OptedIn) {
-        let (state, cause) = without_sidecar(enrollment)?;
-        (state, cause.to_owned())
+        without_sidecar(enrollment, workload.agent_sign.as_deref())?
     } else if let Some(reason) = policy.plain_relay() {
         (
             CoverageState::PlainRelay,

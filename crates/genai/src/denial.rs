@@ -2,6 +2,7 @@
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::{Format, RequestHead};
@@ -32,6 +33,7 @@ pub enum ErrorStyle {
     OpenAi,
     Anthropic,
     Google,
+    Grpc,
     Aws,
     Cohere,
     Ollama,
@@ -46,6 +48,7 @@ struct VendorErrors {
     anthropic: &'static str,
     google: &'static str,
     aws: &'static str,
+    grpc: u16,
 }
 
 impl DenialReason {
@@ -63,6 +66,9 @@ impl DenialReason {
 
     pub fn response(self, style: &ErrorStyle, message: &str) -> Response<String> {
         let errors = self.vendor_errors();
+        if *style == ErrorStyle::Grpc {
+            return self.grpc_response(message);
+        }
         let mut response = Response::new(self.body(style, message).to_string());
         // An MCP client ends its whole session at an HTTP error.
         *response.status_mut() = match style {
@@ -77,6 +83,20 @@ impl DenialReason {
         }
         if *style == ErrorStyle::Aws {
             headers.insert("x-amzn-errortype", HeaderValue::from_static(errors.aws));
+        }
+        response
+    }
+
+    /// A gRPC call that fails at once has its status in its headers, and no body.
+    fn grpc_response(self, message: &str) -> Response<String> {
+        let mut response = Response::default();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert("x-tracekeep-denied", HeaderValue::from_static(self.name()));
+        headers.insert("grpc-status", self.vendor_errors().grpc.into());
+        let message = utf8_percent_encode(message, NON_ALPHANUMERIC).to_string();
+        if let Ok(message) = message.parse() {
+            headers.insert("grpc-message", message);
         }
         response
     }
@@ -105,7 +125,7 @@ impl DenialReason {
             ErrorStyle::Anthropic => {
                 json!({"type": "error", "error": {"type": errors.anthropic, "message": message}})
             }
-            ErrorStyle::Google => json!({"error": {
+            ErrorStyle::Google | ErrorStyle::Grpc => json!({"error": {
                 "code": errors.status.as_u16(),
                 "message": message,
                 "status": errors.google,
@@ -130,6 +150,7 @@ impl DenialReason {
                 openai: "insufficient_quota",
                 anthropic: "permission_error",
                 google: "PERMISSION_DENIED",
+                grpc: 7,
                 aws: "AccessDeniedException",
             },
             Self::BudgetUnavailable => VendorErrors {
@@ -137,6 +158,7 @@ impl DenialReason {
                 openai: "server_error",
                 anthropic: "api_error",
                 google: "UNAVAILABLE",
+                grpc: 14,
                 aws: "ServiceUnavailableException",
             },
             Self::RateLimited { .. } => VendorErrors {
@@ -144,6 +166,7 @@ impl DenialReason {
                 openai: "requests",
                 anthropic: "rate_limit_error",
                 google: "RESOURCE_EXHAUSTED",
+                grpc: 8,
                 aws: "ThrottlingException",
             },
         }
@@ -166,6 +189,9 @@ impl ErrorStyle {
     pub fn for_request(format: &Format, head: &RequestHead, rpc_id: Option<Value>) -> Self {
         if let Some(id) = rpc_id {
             return Self::JsonRpc(id);
+        }
+        if head.is_grpc() {
+            return Self::Grpc;
         }
         let by_host = || head.provider().map(|provider| &*provider.name);
         match format.default_provider.or_else(by_host).unwrap_or_default() {

@@ -13,6 +13,7 @@ mod dashscope;
 mod embeddings;
 mod gemini;
 pub(crate) mod gemini_live;
+mod grpc;
 mod http_tool;
 mod interactions;
 mod mcp;
@@ -28,6 +29,8 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 use tracekeep_model::Operation;
 
+use self::grpc::GrpcMethod;
+pub use self::grpc::recognise_grpc;
 pub use self::http_tool::HTTP_TOOL;
 pub(crate) use self::http_tool::decode::non_json_body;
 use crate::encode::{Encoder, ReplyContext};
@@ -78,6 +81,7 @@ pub struct Format {
     pub(crate) streams_bare_json: bool,
     /// True if `read_event` also gets the body of an HTTP error.
     pub(crate) reads_errors: bool,
+    pub(crate) grpc: Option<GrpcMethod>,
     recognises: fn(&RequestHead, &[u8]) -> bool,
     read_request: for<'a> fn(&RequestHead, &'a [u8]) -> Result<Request<'a>, UnreadableReason>,
     pub(crate) read_headers: fn(HeaderLookup<'_>, &mut Reply),
@@ -98,6 +102,9 @@ pub(crate) struct StreamEvent<'a> {
 
 /// Finds a request's format by its path and body, so that a self-hosted model works on any host.
 pub fn recognise(head: &RequestHead, body: &[u8]) -> Option<&'static Format> {
+    if let Some(format) = recognise_grpc(head) {
+        return Some(format);
+    }
     let declared = head
         .declared_api()
         .filter(|api| head.method == Method::POST || *api == DeclaredApi::Free);
@@ -126,6 +133,7 @@ impl Format {
         runs_tools: false,
         streams_bare_json: false,
         reads_errors: false,
+        grpc: None,
         recognises: |_, _| false,
         read_request: |_, _| Err(UnreadableReason::Malformed),
         read_headers: |_, _| {},
@@ -136,13 +144,15 @@ impl Format {
     /// Decodes a request. If its body cannot be read, the result still has what the URL says, such
     /// as the model.
     pub fn read_request<'a>(&self, head: &RequestHead, body: &'a [u8]) -> Request<'a> {
-        (self.read_request)(head, body).unwrap_or_else(|reason| {
+        let mut request = (self.read_request)(head, body).unwrap_or_else(|reason| {
             let mut request =
                 (self.read_request)(head, b"{}").unwrap_or_else(|_| Request::new(self.operation));
             request.content.clear();
             request.meta.unreadable = Some(reason);
             request
-        })
+        });
+        request.meta.stream |= self.grpc.as_ref().is_some_and(|method| method.is_stream);
+        request
     }
 
     /// Rebuilds the body of a stored call's request. Returns `None` if this format cannot.

@@ -32,7 +32,7 @@ pub use call::{CallRecord, CallUsage};
 pub use content::{ContentSlot, Document, Message, MessageRole, Part, canonical_json};
 pub use denial::{DenialReason, ErrorStyle};
 pub use encode::{EncodedBody, SharedDocuments, StoredCall};
-pub use formats::{Format, HTTP_TOOL, recognise};
+pub use formats::{Format, HTTP_TOOL, recognise, recognise_grpc};
 pub use head::{Declaration, DeclaredApi, RequestHead};
 pub use owned_request::OwnedRequest;
 pub use price::{Cost, NegotiatedRates, PricingContext, TokenRates, load_prices};
@@ -47,5 +47,5 @@ pub use unreadable::UnreadableReason;
 pub use usage::{SideCall, Usage};
 pub use wire::{
     BodyCopy, Decompressor, ReplyReader, WebSocketMessage, WebSocketReader, count_json_values,
-    policy_close_frame, text_frame,
+    grpc_failure, policy_close_frame, text_frame,
 };

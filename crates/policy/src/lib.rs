@@ -4,6 +4,7 @@
 //! The doc comments of the types in a spec or a status become the CRDs' descriptions and the manual's
 //! reference. To add a field, start in `spec.rs`, merge it in `effective.rs`, and run `make crds`.
 
+mod agent_sign;
 mod budget;
 mod context;
 mod date;
@@ -30,6 +31,7 @@ mod shape;
 mod spec;
 mod status;
 
+pub use agent_sign::agent_sign;
 pub use budget::{
     Budget, BudgetAction, BudgetPartition, Interval, RateLimit, Unit, WhenUnavailable, Window,
 };

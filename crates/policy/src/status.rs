@@ -50,6 +50,8 @@ pub struct Coverage {
     pub matched_routes: Vec<String>,
     /// The routes that no call has ever matched.
     pub unmatched_routes: Vec<String>,
+    /// Up to 20 routes that have denied a step of the pods or warned of one, each with its action.
+    pub route_actions: Vec<String>,
     /// The percentage of the pods' turns that had no user id, rounded up to a multiple of ten. Erasing
     /// a user's data cannot find those turns.
     pub turns_without_user_percent: u32,

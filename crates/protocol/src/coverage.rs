@@ -106,6 +106,8 @@ pub enum CoverageState {
     Cooperative,
     NoPolicy,
     OldSidecar,
+    /// Nothing has opted the pod in, but its spec looks like an agent's.
+    LikelyAgent,
     FailingTls,
     Bypassed,
     Stale,
@@ -183,11 +185,12 @@ pub struct ObjectListing {
 }
 
 impl CoverageState {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Governed,
         Self::Cooperative,
         Self::NoPolicy,
         Self::OldSidecar,
+        Self::LikelyAgent,
         Self::FailingTls,
         Self::Bypassed,
         Self::Stale,
@@ -204,6 +207,7 @@ impl CoverageState {
             Self::Cooperative => "cooperative",
             Self::NoPolicy => "no_policy",
             Self::OldSidecar => "old_sidecar",
+            Self::LikelyAgent => "likely_agent",
             Self::FailingTls => "failing_tls",
             Self::Bypassed => "bypassed",
             Self::Stale => "stale",
@@ -224,9 +228,11 @@ impl CoverageState {
     pub fn severity(self) -> Option<Severity> {
         match self {
             Self::Governed => None,
-            Self::Cooperative | Self::NoPolicy | Self::OldSidecar | Self::OptedOut => {
-                Some(Severity::Warning)
-            }
+            Self::Cooperative
+            | Self::NoPolicy
+            | Self::OldSidecar
+            | Self::LikelyAgent
+            | Self::OptedOut => Some(Severity::Warning),
             Self::FailingTls
             | Self::Bypassed
             | Self::Stale
@@ -244,6 +250,9 @@ impl CoverageState {
             Self::Cooperative => COOPERATIVE_FIX,
             Self::NoPolicy => "Apply a TracePolicy that selects it.",
             Self::OldSidecar => "Restart the workload.",
+            Self::LikelyAgent => {
+                "Give the pod the label tracekeep.dev/inject=enabled, or disabled if it is no agent."
+            }
             Self::FailingTls => TRUST_FIX,
             Self::Bypassed => {
                 "Use the capture mode redirect, with no skip-ports or skip-cidrs for APIs, or make the client honour HTTPS_PROXY."
@@ -275,26 +284,34 @@ pub const TRUST_FIX: &str = "Make the client trust the file that SSL_CERT_FILE n
     Java: add the ca.pem beside that file to any trust store that the code loads by itself.";
 
 /// Returns the state and its cause for a pod that has no sidecar, or `None` if it need not have one.
-pub fn without_sidecar(enrollment: Enrollment) -> Option<(CoverageState, &'static str)> {
-    match enrollment {
-        Enrollment::Required => Some((
+/// `agent_sign` is what [`tracekeep_policy::agent_sign`] has found in the pod.
+pub fn without_sidecar(
+    enrollment: Enrollment,
+    agent_sign: Option<&str>,
+) -> Option<(CoverageState, String)> {
+    let (state, cause) = match enrollment {
+        Enrollment::Required => (
             CoverageState::MissingSidecar,
             "It was created before a floor required injection.",
-        )),
-        Enrollment::OptedIn => Some((
+        ),
+        Enrollment::OptedIn => (
             CoverageState::MissingSidecar,
             "It was created before the opt-in, or while Tracekeep was not installed.",
-        )),
-        Enrollment::SelectedOnly => Some((
+        ),
+        Enrollment::SelectedOnly => (
             CoverageState::MissingSidecar,
             "A policy selects it, but nothing has opted it in.",
-        )),
-        Enrollment::OptedOut => Some((
+        ),
+        Enrollment::OptedOut => (
             CoverageState::OptedOut,
             "It has the label tracekeep.dev/inject=disabled.",
-        )),
-        Enrollment::NotEnrolled => None,
-    }
+        ),
+        Enrollment::NotEnrolled => {
+            let cause = format!("It has {}, and nothing has opted it in.", agent_sign?);
+            return Some((CoverageState::LikelyAgent, cause));
+        }
+    };
+    Some((state, cause.to_owned()))
 }
 
 /// The cause of [`CoverageState::Cooperative`].

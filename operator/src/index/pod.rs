@@ -35,8 +35,11 @@ impl PodCoverage {
     }
 
     /// Returns the coverage of a pod that has no sidecar, or `None` if it need not have one.
-    pub(super) fn without_sidecar(enrollment: Enrollment) -> Option<Self> {
-        without_sidecar(enrollment).map(|(state, cause)| Self::new(state, cause))
+    pub(super) fn without_sidecar(
+        enrollment: Enrollment,
+        agent_sign: Option<&str>,
+    ) -> Option<Self> {
+        without_sidecar(enrollment, agent_sign).map(|(state, cause)| Self::new(state, cause))
     }
 }
 

@@ -27,17 +27,23 @@ impl SelectedPod<'_> {
 /// Returns the coverage of the pods, without the lists of routes, which depend on the policy.
 pub(super) fn summarize(pods: &[SelectedPod<'_>]) -> Coverage {
     let unrouted_hosts = observations(pods, observation::TUNNELLED)
-        .filter(|tunnel| tunnel.reason == observation::NO_ROUTE)
+        .filter(|tunnel| {
+            [observation::NO_ROUTE, observation::LIKELY_MODEL].contains(&&*tunnel.reason)
+        })
         .map(|tunnel| tunnel.subject.clone());
-    let dropped = observations(pods, observation::DROPPED)
-        .map(|dropped| format!("{}: {}", dropped.subject, dropped.reason));
+    let with_reasons = |kind| {
+        first_distinct(
+            observations(pods, kind).map(|seen| format!("{}: {}", seen.subject, seen.reason)),
+        )
+    };
     Coverage {
         workloads: count_workloads(pods, |_| true),
         workloads_with_gaps: count_workloads(pods, CoverageState::is_gap),
         gaps: worst_gaps(pods),
         unrouted_hosts: first_distinct(unrouted_hosts),
         turns_without_user_percent: turns_without_user_percent(pods),
-        dropped: first_distinct(dropped),
+        route_actions: with_reasons(observation::ROUTE_ACTION),
+        dropped: with_reasons(observation::DROPPED),
         ..Coverage::default()
     }
 }

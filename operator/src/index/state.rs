@@ -20,6 +20,8 @@ pub(super) struct IndexState {
     pub(super) namespaces: HashMap<String, NamespaceIndex>,
     /// The price lists and redaction schemas, by kind and uid.
     pub(super) cluster_wide: BTreeMap<(&'static str, String), Manifest>,
+    /// What makes each pod with no sidecar look like an agent, by uid.
+    pub(super) agent_signs: HashMap<String, String>,
     /// The floor that every pod gets once Tracekeep has been uninstalled.
     pub(super) uninstall_floor: Option<LastGood>,
     /// When the operator's Service was created, once the watch has seen it.

@@ -41,7 +41,8 @@ pub(super) fn assess_pods(
                 now,
             )
         } else {
-            PodCoverage::without_sidecar(enrollment)
+            let agent_sign = state.agent_signs.get(uid).map(String::as_str);
+            PodCoverage::without_sidecar(enrollment, agent_sign)
         };
 
         if !has_sidecar && pod.enrollment != Some(enrollment) {

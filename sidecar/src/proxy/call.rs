@@ -1,7 +1,7 @@
 //! Decides how one request is traced, in either version of HTTP.
 
 use http::{Response, StatusCode};
-use tracekeep_genai::{RequestHead, Session, may_omit_usage};
+use tracekeep_genai::{RequestHead, Session, may_omit_usage, recognise_grpc};
 use tracekeep_pipeline::declare_provider;
 
 use super::client::ClientContext;
@@ -42,7 +42,8 @@ impl CallPlan {
         }
         declare_provider(&policy, &mut head);
         let wants_usage = is_traced && policy.requests_stream_usage() && may_omit_usage(&head);
-        let is_bidirectional = headers::is_bidirectional(&head.headers);
+        let is_bidirectional =
+            headers::is_bidirectional(&head.headers) && recognise_grpc(&head).is_none();
 
         let session = Session::new(&head, context.id)
             .filter(|_| is_traced)

@@ -1,30 +1,26 @@
 //! Follows one request and its response, and reports them to the pipeline. Nothing that goes wrong
 //! here reaches the agent, except a rejection by a route or a budget.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+mod request;
+mod response;
 
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
 use http::{HeaderMap, Method, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
-use tracekeep_budget::{BudgetContext, Rejection};
-use tracekeep_genai::{
-    DenialReason, ErrorStyle, Format, HTTP_TOOL, ReplyReader, Request, RequestHead, Termination,
-    UnreadableReason, recognise,
-};
-use tracekeep_model::Operation;
-use tracekeep_pipeline::{
-    RawResponse, RequestCaptured, ResponseCaptured, RpcResponseCaptured, request_denial,
-    route_input,
-};
+use tracekeep_budget::Rejection;
+use tracekeep_genai::{DenialReason, ErrorStyle, Format, RequestHead, Termination, recognise};
+use tracekeep_pipeline::route_input;
 use tracekeep_policy::{EffectivePolicy, RouteVerdict};
 use tracing::Span;
 
-use crate::budget::{AdmissionController, CallDemand, FollowedCall, Permit};
-use crate::panics::catch_panic;
-use crate::queue::{BodyBuffer, CallHandle, EventQueue, RequestCopy};
+use self::request::RequestInFlight;
+use self::response::{PendingAdmission, ResponseInFlight};
+use crate::budget::AdmissionController;
+use crate::queue::{BodyBuffer, EventQueue};
 
 /// Uploads of these types are not model calls, so they are copied only where a route asks.
 const BINARY_TYPES: [&str; 6] = [
@@ -67,46 +63,6 @@ enum ExchangeStage {
     Requesting(Box<RequestInFlight>),
     Responding(ResponseInFlight),
     Done,
-}
-
-struct RequestInFlight {
-    call: CallHandle,
-    policy: Arc<EffectivePolicy>,
-    head: RequestHead,
-    /// The format, if it is known without the body.
-    format: Option<&'static Format>,
-    connection: u64,
-    /// True if a route of the policy asks for this request to be traced.
-    matches_route: bool,
-    /// The controller is here only if a budget or a rate limit may cover the call.
-    admission: Option<Arc<AdmissionController>>,
-    body: RequestCopy,
-    /// True if the body has been seen to its end.
-    is_whole: bool,
-    started: SystemTime,
-}
-
-struct ResponseInFlight {
-    call: CallHandle,
-    format: &'static Format,
-    captured: Box<ResponseCaptured>,
-    /// The form in which the agent's client expects an error. It is known only under a route that denies.
-    error_style: ErrorStyle,
-    /// The policy, if the reply may ask for a tool that it denies.
-    tool_policy: Option<Arc<EffectivePolicy>>,
-    is_reply_denied: bool,
-    /// The call's demand on the budgets, until they are asked.
-    pending_admission: Option<Box<PendingAdmission>>,
-    permit: Option<Permit>,
-    /// The call's place in its turn, if some budget counts by turn or by conversation.
-    followed: Option<FollowedCall>,
-    /// The request's head, if the response is a stream that carries the results of other requests.
-    rpc_stream_head: Option<Box<RequestHead>>,
-}
-
-struct PendingAdmission {
-    demand: CallDemand,
-    context: Option<BudgetContext>,
 }
 
 impl Exchange {
@@ -305,6 +261,12 @@ impl Exchange {
         }
     }
 
+    pub(super) fn on_response_trailers(&self, trailers: &HeaderMap) {
+        if let Some(response) = self.lock().response() {
+            response.read_grpc_status(trailers);
+        }
+    }
+
     /// Keeps the rest of a request that could not be sent, for [`Self::fail`] to read.
     pub(super) fn keep_unsent_body(&self, rest: Incoming) {
         self.lock().unsent_body = Some(rest);
@@ -403,200 +365,5 @@ impl ExchangeState {
 impl Drop for ExchangeState {
     fn drop(&mut self) {
         self.end(Termination::Aborted);
-    }
-}
-
-impl RequestInFlight {
-    fn new(
-        call: CallHandle,
-        policy: Arc<EffectivePolicy>,
-        head: RequestHead,
-        connection: u64,
-    ) -> Self {
-        Self {
-            body: call.copy_request(),
-            is_whole: false,
-            call,
-            policy,
-            head,
-            connection,
-            format: None,
-            matches_route: true,
-            admission: None,
-            started: SystemTime::now(),
-        }
-    }
-
-    /// Sends the request to the pipeline if it is one to trace, and returns the next stage.
-    fn report(self) -> ExchangeStage {
-        let head = self.head;
-        let (mut copied, buffer) = self.body.finish(&head);
-        let body_bytes = copied.size;
-        // Formats take an empty body for one that is unread, and give it the benefit of the doubt.
-        let recognised = if self.format.is_some() {
-            self.format
-        } else if self.is_whole && body_bytes == 0 {
-            recognise(&head, b"{}")
-        } else {
-            copied.recognise(&head)
-        };
-        let format = match recognised {
-            Some(format) => format,
-            None if self.matches_route => &HTTP_TOOL,
-            None => return ExchangeStage::Done,
-        };
-
-        let keeps_raw = self.policy.may_keep_raw() && !format.is_passive;
-        let mut response = ResponseInFlight {
-            call: self.call,
-            format,
-            captured: Box::new(ResponseCaptured {
-                raw: keeps_raw.then(RawResponse::default),
-                ..ResponseCaptured::default()
-            }),
-            error_style: ErrorStyle::OpenAi,
-            tool_policy: None,
-            is_reply_denied: false,
-            pending_admission: None,
-            permit: None,
-            followed: None,
-            rpc_stream_head: format.is_passive.then(|| Box::new(head.clone())),
-        };
-        // A stream that only carries other requests' results is no call of its own.
-        if format.is_passive && !self.matches_route {
-            return ExchangeStage::Responding(response);
-        }
-
-        let (request, unreadable) = copied.parse(format, &head);
-        let declared_bytes = head.header("content-length").parse().unwrap_or(0);
-        if self.policy.denies_any() {
-            response.check_routes(&self.policy, &head, request.request(), unreadable);
-        }
-        if let Some(admission) = self.admission {
-            let mut context = None;
-            // A call that no budget covers may still be the step that a later one follows from.
-            if let Some(resolver) = admission.resolver() {
-                let (found, followed) =
-                    resolver.on_request(format, &head, request.request(), self.connection);
-                context = Some(found);
-                response.followed = followed;
-            }
-            let demand = admission.demand(format, &head, &request, body_bytes.max(declared_bytes));
-            response.pending_admission =
-                demand.map(|demand| Box::new(PendingAdmission { demand, context }));
-        }
-
-        let captured = RequestCaptured {
-            policy: self.policy,
-            format,
-            head,
-            request,
-            body_bytes,
-            unreadable,
-            started: self.started,
-            connection: self.connection,
-        };
-        response.call.send_request(captured, buffer);
-        ExchangeStage::Responding(response)
-    }
-}
-
-impl ResponseInFlight {
-    fn check_routes(
-        &mut self,
-        policy: &Arc<EffectivePolicy>,
-        head: &RequestHead,
-        request: &Request<'_>,
-        unreadable: Option<UnreadableReason>,
-    ) {
-        let mut meta = request.meta.clone();
-        meta.unreadable = unreadable.or(meta.unreadable);
-        self.error_style = ErrorStyle::for_request(self.format, head, request.rpc_id());
-        self.captured.verdict = request_denial(policy, self.format, head, &meta);
-        let may_ask_for_tools =
-            meta.operation.generates() || meta.operation == Operation::FetchResponse;
-        self.tool_policy = (may_ask_for_tools && policy.denies_tools()).then(|| policy.clone());
-    }
-
-    fn start(&mut self, status: StatusCode, headers: &HeaderMap) {
-        let header = |name| {
-            let value = headers.get(name).and_then(|value| value.to_str().ok());
-            value.unwrap_or_default().to_owned()
-        };
-        if let Some(raw) = &mut self.captured.raw {
-            raw.status = Some(status.as_u16());
-            raw.content_type = header(CONTENT_TYPE);
-            raw.encoding = header(CONTENT_ENCODING);
-        }
-
-        let reader = ReplyReader::new(self.format, status, headers);
-        self.captured.status = Some(status);
-        self.captured.reader = Ok(Some(reader));
-    }
-
-    fn push(&mut self, bytes: &[u8], call_started: Instant) {
-        let captured = &mut *self.captured;
-        self.call.push_response(captured, bytes);
-        // The results on a passive stream are needed at once, as is a reply that a budget follows.
-        if self.rpc_stream_head.is_none() && self.followed.is_none() {
-            self.call.defer_response_if_crowded(captured);
-        }
-        let Ok(Some(reader)) = &mut captured.reader else {
-            return;
-        };
-
-        if let Some(head) = &self.rpc_stream_head {
-            for response in reader.take_rpc_responses() {
-                self.call.send_rpc_response(RpcResponseCaptured {
-                    head: RequestHead::clone(head),
-                    response,
-                    at: SystemTime::now(),
-                });
-            }
-        }
-        if captured.first_chunk.is_none() && reader.has_output() {
-            captured.first_chunk = Some(call_started.elapsed());
-        }
-    }
-
-    /// Returns true if the body has said that it is complete, as a stream's last event does.
-    fn has_ended(&self) -> bool {
-        matches!(&self.captured.reader, Ok(Some(reader)) if reader.has_ended())
-    }
-
-    /// Reads the reply to its end here, since the agent's next call may come before the pipeline has.
-    fn show_reply_to(&mut self, followed: &FollowedCall) {
-        let captured = &mut *self.captured;
-        let termination = captured.termination;
-        let reader = captured.reader.as_mut().ok().and_then(Option::take);
-        let finished = reader.map(|reader| catch_panic(|| reader.finish(termination)));
-        if let Some(None) = finished {
-            captured.reader = Err(UnreadableReason::Panicked);
-        }
-        let reply = finished.flatten();
-        captured.reply = reply.clone().map(Box::new);
-
-        let reply = reply.unwrap_or_default();
-        let is_answered = termination == Termination::Complete
-            && captured.status.is_some_and(|status| status.is_success())
-            && reply.error.is_none();
-        followed.on_response(reply, is_answered);
-    }
-
-    fn report(mut self, termination: Termination, duration: Duration) {
-        self.captured.termination = if self.is_reply_denied {
-            Termination::Denied(DenialReason::Tool)
-        } else {
-            termination
-        };
-        if let Some(followed) = self.followed.take() {
-            self.show_reply_to(&followed);
-        }
-        self.captured.duration = duration;
-        if let Some(mut permit) = self.permit {
-            permit.close();
-            self.captured.permit = Some(Box::new(permit));
-        }
-        self.call.send_response(self.captured);
     }
 }

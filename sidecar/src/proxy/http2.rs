@@ -232,9 +232,9 @@ async fn relay_held(
 ) -> Result<Response<ResponseBody>, BodyError> {
     let (parts, body) = response.into_parts();
     exchange.on_response_head(parts.status, &parts.headers);
-    let body = match Limited::new(body, MAX_HELD_BYTES).collect().await {
-        Ok(collected) => Some(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => None,
+    let (trailers, body) = match Limited::new(body, MAX_HELD_BYTES).collect().await {
+        Ok(collected) => (collected.trailers().cloned(), Some(collected.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => (None, None),
         Err(error) => {
             log.warn("the response broke off", &*error);
             exchange.end(Termination::CLOSED);
@@ -244,10 +244,13 @@ async fn relay_held(
     let refusal = gate.open(&parts.headers).judge_body(body.as_deref());
     let body = body.unwrap_or_default();
     exchange.on_response_data(&body);
+    if let Some(trailers) = &trailers {
+        exchange.on_response_trailers(trailers);
+    }
     exchange.end(Termination::Complete);
     Ok(match refusal {
         Some(refusal) => refusal.map(ResponseBody::local),
-        None => Response::from_parts(parts, ResponseBody::local(body)),
+        None => Response::from_parts(parts, ResponseBody::held(body, trailers)),
     })
 }
 

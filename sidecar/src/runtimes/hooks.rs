@@ -1,11 +1,16 @@
 //! Writes the files for those runtimes that the CA and proxy variables do not reach.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
-use tracekeep_protocol::pod::CA_FILE;
+use serde_json::json;
+use tracekeep_protocol::pod::{
+    CA_FILE, NO_PROXY_VARIABLES, NODE_PROXY_VARIABLE, PROXY_VARIABLES, TRUST_VARIABLES,
+};
 use tracekeep_service::files::{self, FileAccess, FileError};
 use tracekeep_service::tls::Roots;
 
@@ -40,14 +45,19 @@ impl HookSettings<'_> {
         let python_dir = self.dir.join("python");
         fs::create_dir_all(&python_dir).map_err(FileError::on("create", &python_dir))?;
 
-        let mut edits = vec![self.hook_python(&python_dir)?];
+        let mut hooks = vec![self.hook_python(&python_dir)?];
+        if self.proxy.is_some() {
+            hooks.push(self.hook_node()?);
+        }
+        self.write_child_variables(&hooks)?;
+
+        let mut edits = hooks;
         let added = self.ca.to_owned() + &self.extra_roots.to_pem();
         edits.extend(ca_files::write(agent, self.dir, &added)?);
         edits.extend(self.write_java_trust_store(agent)?);
         if let Some(proxy) = self.proxy {
             let url = format!("http://{}", proxy.address);
             edits.push(VariableEdit::set(PROXY_VARIABLE, url));
-            edits.push(self.hook_node()?);
             if agent.has_jvm() {
                 edits.extend(java::use_proxy(
                     &agent.report,
@@ -57,6 +67,25 @@ impl HookSettings<'_> {
             }
         }
         Ok(edits)
+    }
+
+    /// Lists what the hooks give to a child process that is started with an environment of its own, as
+    /// an MCP server over stdio is. The agent's other variables may be secret, so they are not passed on.
+    fn write_child_variables(&self, hooks: &[VariableEdit]) -> Result<()> {
+        let mut copied = TRUST_VARIABLES.to_vec();
+        if self.proxy.is_some() {
+            copied.extend(PROXY_VARIABLES.into_iter().chain(NO_PROXY_VARIABLES));
+            copied.extend([PROXY_VARIABLE, NODE_PROXY_VARIABLE]);
+        }
+        let value =
+            |hook: &VariableEdit| hook.apply(OsString::new()).to_string_lossy().into_owned();
+        let fixed: BTreeMap<_, _> = hooks
+            .iter()
+            .map(|hook| (hook.name(), value(hook)))
+            .collect();
+        let listing = json!({"copied": copied, "fixed": fixed}).to_string();
+        let path = self.dir.join("child-variables.json");
+        Ok(files::write(&path, listing, FileAccess::Everyone)?)
     }
 
     fn hook_python(&self, dir: &Path) -> Result<VariableEdit> {

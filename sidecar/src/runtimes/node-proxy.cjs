@@ -5,6 +5,8 @@
 // An error here would stop the agent, so the script keeps to syntax that old versions of Node can parse.
 "use strict";
 
+const { ChildProcess } = require("child_process");
+const fs = require("fs");
 const http = require("http");
 const https = require("https");
 const net = require("net");
@@ -117,7 +119,31 @@ function proxyAgents(proxy, Agent) {
   Reflect.set(Agent.prototype, "createConnection", createConnection);
 }
 
+/** Adds Tracekeep's variables to a child's own environment, unless that has them. */
+function traceChildren() {
+  const { copied, fixed } = JSON.parse(fs.readFileSync(`${__dirname}/child-variables.json`, "utf8"));
+  const variables = { ...fixed };
+  for (const name of copied) {
+    if (name in process.env) variables[name] = process.env[name];
+  }
+  const spawn = Reflect.get(ChildProcess.prototype, "spawn");
+
+  /**
+   * @this {ChildProcess}
+   * @param {{ envPairs?: string[] }} options
+   */
+  function spawnTraced(options) {
+    const pairs = (options && options.envPairs) || [];
+    for (const [name, value] of Object.entries(variables)) {
+      if (!pairs.some((pair) => pair.startsWith(`${name}=`))) pairs.push(`${name}=${value}`);
+    }
+    return Reflect.apply(spawn, this, [options]);
+  }
+  Reflect.set(ChildProcess.prototype, "spawn", spawnTraced);
+}
+
 if (process.env.TRACEKEEP_PROXY) {
+  traceChildren();
   const proxy = new URL(process.env.TRACEKEEP_PROXY);
   proxyAgents(proxy, http.Agent);
   proxyAgents(proxy, https.Agent);

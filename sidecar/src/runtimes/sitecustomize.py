@@ -1,7 +1,8 @@
 """Python imports this at start-up, because Tracekeep puts its folder first on PYTHONPATH.
 
-It makes a client that names its own CA file, such as certifi's, trust the pod's CA too, and makes aiohttp use the
-sidecar as its proxy. It imports neither ssl nor aiohttp, and it runs the sitecustomize module that it hides.
+It makes a client that names its own CA file, such as certifi's, trust the pod's CA too, makes aiohttp use the
+sidecar as its proxy, and passes the proxy and the CA on to child processes. It imports none of the modules that it
+patches, and it runs the sitecustomize module that it hides.
 """
 
 from __future__ import annotations
@@ -57,6 +58,34 @@ def proxy_aiohttp(connectors: ModuleType) -> None:
     connectors.TCPConnector.connect = connect_through_proxy
 
 
+def trace_children(subprocess: ModuleType) -> None:
+    """Adds Tracekeep's variables to a child's own environment, unless that has them."""
+    start = subprocess.Popen.__init__
+
+    def start_traced(process: Any, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("env") is not None:
+            own = {os.fsdecode(name): value for name, value in kwargs["env"].items()}
+            kwargs["env"] = {**child_variables(), **own}
+        start(process, *args, **kwargs)
+
+    # Libraries look at the signature to learn which options this version of Python has.
+    start_traced.__wrapped__ = start  # type: ignore[attr-defined]
+    subprocess.Popen.__init__ = start_traced
+
+
+def child_variables() -> dict[str, str]:
+    import json
+
+    try:
+        with open(os.path.join(FOLDER, os.pardir, "child-variables.json"), "rb") as file:
+            listing = json.load(file)
+    except OSError:
+        # A process that has shut itself in a sandbox may no longer see the file.
+        return {}
+    copied = {name: os.environ[name] for name in listing["copied"] if name in os.environ}
+    return {**copied, **listing["fixed"]}
+
+
 class PatchingLoader:
     """Loads a module with its real loader, and then patches it."""
 
@@ -97,7 +126,11 @@ class PatchingFinder:
 
 
 def install_patches() -> None:
-    patches: dict[str, Callable[[ModuleType], None]] = {"ssl": trust_pod_ca, "aiohttp.connector": proxy_aiohttp}
+    patches: dict[str, Callable[[ModuleType], None]] = {
+        "ssl": trust_pod_ca,
+        "aiohttp.connector": proxy_aiohttp,
+        "subprocess": trace_children,
+    }
     for name, patch in patches.items():
         if name in sys.modules:
             patch(sys.modules[name])

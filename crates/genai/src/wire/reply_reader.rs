@@ -7,6 +7,7 @@ use serde_json_borrow::Value;
 
 use super::aws_event_stream::{Frame, FrameSplitter};
 use super::bounded_json::BoundedJson;
+use super::grpc::GrpcDecoder;
 use super::json_stream::ObjectSplitter;
 use super::sse::SseParser;
 use crate::formats::{StreamEvent, non_json_body};
@@ -21,7 +22,7 @@ const MAX_EVENT_BYTES: usize = 8 << 20;
 
 pub struct ReplyReader {
     decompressor: Decompressor,
-    /// The framing is chosen at the first byte.
+    /// Unless it is gRPC, the framing is chosen at the first byte.
     framing: Option<Framing>,
     handler: EventHandler,
 }
@@ -31,6 +32,7 @@ enum Framing {
     Sse(SseParser),
     JsonStream(ObjectSplitter),
     Aws(FrameSplitter),
+    Grpc(GrpcDecoder),
 }
 
 /// Parses each framed event, and hands it to the format's decoder.
@@ -53,6 +55,11 @@ impl ReplyReader {
         };
         let mut reply = Reply::default();
         (format.read_headers)(&header, &mut reply);
+        let method = format
+            .grpc
+            .as_ref()
+            .filter(|_| header("content-type").starts_with("application/grpc"));
+        reply.streamed = method.is_some_and(|method| method.is_stream);
         let handler = EventHandler {
             format,
             status,
@@ -62,7 +69,9 @@ impl ReplyReader {
         };
         Self {
             decompressor: Decompressor::new(header("content-encoding")),
-            framing: None,
+            framing: method.map(|method| {
+                Framing::Grpc(GrpcDecoder::new(method.response, header("grpc-encoding")))
+            }),
             handler,
         }
     }
@@ -89,6 +98,12 @@ impl ReplyReader {
                 Some(Framing::JsonStream(splitter)) => {
                     splitter.push(plain, &mut |data| handler.on_json(b"", data));
                 }
+                Some(Framing::Grpc(decoder)) => {
+                    let pushed = decoder.push(plain, |json| handler.on_event(b"", json, true));
+                    if let Err(reason) = pushed {
+                        handler.reply.mark_unreadable(reason);
+                    }
+                }
                 Some(Framing::Aws(splitter)) => {
                     let pushed = splitter.push(plain, &mut |frame| handler.on_frame(&frame));
                     if let Err(reason) = pushed {
@@ -100,6 +115,11 @@ impl ReplyReader {
         if let Err(reason) = pushed {
             handler.reply.unreadable = Some(reason);
         }
+    }
+
+    /// Records a failure that the server stated outside the body.
+    pub fn fail(&mut self, error: ProviderError) {
+        self.handler.reply.error = Some(error);
     }
 
     /// Returns true once an event has carried output. An event with only a role or a count does
@@ -132,6 +152,7 @@ impl ReplyReader {
             Some(Framing::Sse(parser)) => parser.memory_bytes(),
             Some(Framing::JsonStream(splitter)) => splitter.memory_bytes(),
             Some(Framing::Aws(splitter)) => splitter.memory_bytes(),
+            Some(Framing::Grpc(decoder)) => decoder.memory_bytes(),
         };
         unfinished + self.handler.reply.memory_bytes()
     }
@@ -141,7 +162,7 @@ impl ReplyReader {
         let handler = &mut self.handler;
         handler.is_cut_off = !termination.has_whole_response();
         match &mut self.framing {
-            None | Some(Framing::Aws(_)) => {}
+            None | Some(Framing::Aws(_) | Framing::Grpc(_)) => {}
             Some(Framing::Whole(json)) => handler.on_json(b"", json),
             Some(Framing::Sse(parser)) => {
                 parser.dispatch(&mut |name, data| handler.on_json(name, data));

@@ -12,6 +12,7 @@ mod gemini;
 mod mcp;
 mod openai_chat;
 mod openai_responses;
+mod other_vendors;
 mod provider_call;
 mod reported;
 mod retrieval;

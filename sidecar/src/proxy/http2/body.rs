@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -183,6 +184,7 @@ impl Drop for RequestBody {
 
 pub(super) struct ResponseBody {
     local_text: Option<Bytes>,
+    local_trailers: Option<HeaderMap>,
     upstream: Option<CoalescedBody<Incoming>>,
     /// The server that the body comes from, for the log.
     server: Option<Arc<DialTarget>>,
@@ -197,6 +199,7 @@ impl ResponseBody {
     pub(super) fn local(text: impl Into<Bytes>) -> Self {
         Self {
             local_text: Some(text.into()).filter(|text| !text.is_empty()),
+            local_trailers: None,
             upstream: None,
             server: None,
             exchange: None,
@@ -204,6 +207,13 @@ impl ResponseBody {
             pacer: FramePacer::default(),
             _in_progress: None,
         }
+    }
+
+    /// Returns a server's body that has been read whole.
+    pub(super) fn held(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+        let mut body = Self::local(data);
+        body.local_trailers = trailers;
+        body
     }
 
     pub(super) fn relayed(
@@ -214,6 +224,7 @@ impl ResponseBody {
     ) -> Self {
         let mut body = Self {
             local_text: None,
+            local_trailers: None,
             upstream: Some(CoalescedBody::new(upstream)),
             server: Some(server),
             exchange,
@@ -240,7 +251,9 @@ impl ResponseBody {
 
     fn poll_upstream(&mut self, cx: &mut Context<'_>) -> FramePoll {
         let Some(upstream) = &mut self.upstream else {
-            return Poll::Ready(self.local_text.take().map(|text| Ok(Frame::data(text))));
+            let data = self.local_text.take().map(Frame::data);
+            let frame = data.or_else(|| self.local_trailers.take().map(Frame::trailers));
+            return Poll::Ready(frame.map(Ok));
         };
         let frame = ready!(Pin::new(&mut *upstream).poll_frame(cx));
         let has_ended = upstream.is_end_stream();
@@ -262,10 +275,12 @@ impl ResponseBody {
 
         // The call is reported before its last bytes go out, so that the pipeline learns of its end
         // before anything that the agent does in response.
-        if let Some(data) = data
-            && let Some(exchange) = &self.exchange
-        {
-            exchange.on_response_data(data);
+        if let Some(exchange) = &self.exchange {
+            if let Some(data) = data {
+                exchange.on_response_data(data);
+            } else if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
+                exchange.on_response_trailers(trailers);
+            }
         }
         if is_last {
             self.end(Termination::Complete);
@@ -330,11 +345,12 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         self.filter.is_none()
             && self.local_text.is_none()
+            && self.local_trailers.is_none()
             && self.upstream.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.filter.is_some() {
+        if self.filter.is_some() || self.local_trailers.is_some() {
             return SizeHint::default();
         }
         match &self.upstream {

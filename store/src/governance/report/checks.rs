@@ -1,5 +1,6 @@
 //! Decides what is amiss in a row of each section. This module does no I/O.
 
+use tracekeep_policy::RouteAction;
 use tracekeep_present::describe_loss;
 use tracekeep_protocol::coverage::{COOPERATIVE_FIX, CoverageState, observation};
 use tracekeep_protocol::drops::DroppedItem;
@@ -173,7 +174,12 @@ pub(super) fn dropped(row: &ReportRow) -> Option<FindingTemplate> {
             severity: Severity::Warning,
             kind: "unreadable",
             message: "Calls that could not be read ({reason}): {times}.",
-            fix: SEE_LIMITS,
+            fix: match text(row, "reason") {
+                "unknown_api" => {
+                    "Name the API's format in a policy's providers, or deny it with a route."
+                }
+                _ => SEE_LIMITS,
+            },
         },
         _ => FindingTemplate {
             severity: if is_severe {
@@ -211,6 +217,23 @@ pub(super) fn over_budget(_: &ReportRow) -> Option<FindingTemplate> {
         severity: Severity::Info,
         kind: "over_budget",
         message: "{calls} calls did not fit, and {refused} were refused.",
+        fix: "",
+    })
+}
+
+pub(super) fn denied(row: &ReportRow) -> Option<FindingTemplate> {
+    if text(row, "action") == RouteAction::Warn.name() {
+        return Some(FindingTemplate {
+            severity: Severity::Warning,
+            kind: "would_be_denied",
+            message: "Steps that the route {route} warned of, and let through: {steps}.",
+            fix: "Change the agent, or the route, before you set its action to Deny.",
+        });
+    }
+    Some(FindingTemplate {
+        severity: Severity::Info,
+        kind: "denied",
+        message: "Steps that the route {route} denied: {steps}.",
         fix: "",
     })
 }

@@ -18,7 +18,7 @@ use crate::query::json_rows;
 pub(super) const MAX_ROWS: usize = 100_000;
 
 /// The sections that are one query each, in the order of the report.
-pub(super) const SECTIONS: [(&SectionDefinition, &str); 9] = [
+pub(super) const SECTIONS: [(&SectionDefinition, &str); 10] = [
     (&sections::COVERAGE, include_str!("sql/coverage.sql")),
     (&sections::UNWATCHED, include_str!("sql/unwatched.sql")),
     (&sections::TRAFFIC, include_str!("sql/traffic.sql")),
@@ -30,6 +30,7 @@ pub(super) const SECTIONS: [(&SectionDefinition, &str); 9] = [
     (&sections::DROPPED, include_str!("sql/dropped.sql")),
     (&sections::LOST, include_str!("sql/lost.sql")),
     (&sections::OVER_BUDGET, include_str!("sql/over_budget.sql")),
+    (&sections::DENIED, include_str!("sql/denied.sql")),
     (&sections::KEPT, include_str!("sql/kept.sql")),
 ];
 

@@ -112,6 +112,13 @@ pub(super) const OVER_BUDGET: SectionDefinition = SectionDefinition {
     checks: &[checks::over_budget],
 };
 
+pub(super) const DENIED: SectionDefinition = SectionDefinition {
+    name: "denied",
+    title: "Steps that a route denied",
+    note: "Under action: Warn they are let through.",
+    checks: &[checks::denied],
+};
+
 pub(super) const KEPT: SectionDefinition = SectionDefinition {
     name: "kept",
     title: "Why text was kept",

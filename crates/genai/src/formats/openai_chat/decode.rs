@@ -115,6 +115,14 @@ pub(crate) fn tool_call(call: Json<'_>) -> Part {
         return Part::tool_call(id, name, json!({"input": custom.get("input").str()}));
     }
     let function = call.get("function");
+    // xAI lists the tools that it runs itself among the agent's.
+    if call.get("type").str() == "server" {
+        return Part::ServerToolCall {
+            id: id.to_owned(),
+            name: function.get("name").str().to_owned(),
+            arguments: function.get("arguments").to_value(),
+        };
+    }
     Part::tool_call(
         id,
         function.get("name").str(),
