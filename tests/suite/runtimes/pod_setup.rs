@@ -161,8 +161,8 @@ async fn a_program_keeps_its_arguments_variables_and_preloaded_library_under_gli
         let expected = format!(
             "argument [renamed]\nargument []\nargument [two words]\n\
              PYTHONPATH={hooks}/python:/app\n\
-             TRACEKEEP_PROXY=http://{}\n\
              NODE_OPTIONS=--require \"{hooks}/node-proxy.cjs\" --max-old-space-size=99\n\
+             TRACEKEEP_PROXY=http://{}\n\
              LD_PRELOAD={own}\n",
             pod.sidecar.address
         );
