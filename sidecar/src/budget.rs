@@ -6,6 +6,7 @@
 
 mod local;
 mod permit;
+mod receipts;
 mod sync;
 mod turns;
 
@@ -26,6 +27,7 @@ use tracekeep_protocol::ingest::NamespaceKey;
 
 pub(crate) use self::local::LocalLedger;
 pub(crate) use self::permit::Permit;
+pub(crate) use self::receipts::{GatewayHop, Receipts};
 pub(crate) use self::sync::{LedgerClient, sync_leases};
 pub(crate) use self::turns::{FollowedCall, SharedResolver};
 use crate::metrics::{BudgetDecision, SidecarMetrics};
@@ -39,6 +41,8 @@ pub(crate) struct AdmissionController {
     allowance_changed: Notify,
     /// This wakes the task that talks to the ledger.
     sync_wanted: Notify,
+    /// There are no receipts without a store.
+    pub(crate) receipts: Option<Arc<Receipts>>,
     metrics: Arc<SidecarMetrics>,
 }
 
@@ -58,6 +62,7 @@ impl AdmissionController {
         mut policy: watch::Receiver<Arc<EffectivePolicy>>,
         key: NamespaceKey,
         leases: LeaseTable,
+        receipts: Option<Receipts>,
         metrics: Arc<SidecarMetrics>,
     ) -> Arc<Self> {
         policy.mark_changed();
@@ -74,6 +79,7 @@ impl AdmissionController {
             state: Mutex::new(state),
             allowance_changed: Notify::new(),
             sync_wanted: Notify::new(),
+            receipts: receipts.map(Arc::new),
             metrics,
         })
     }

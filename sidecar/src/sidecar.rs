@@ -20,7 +20,7 @@ use tracekeep_service::pki::Authority;
 use tracekeep_service::tls::Roots;
 use tracekeep_service::{Supervisor, bind, serve};
 
-use crate::budget::{AdmissionController, LedgerClient, LocalLedger, sync_leases};
+use crate::budget::{AdmissionController, LedgerClient, LocalLedger, Receipts, sync_leases};
 use crate::config::{PolicySource, SidecarConfig};
 use crate::control::{self, PolicyWatcher, StoreClient, UninstallWatch};
 use crate::export::{self, Batcher, ExportSettings, SpoolSenders};
@@ -74,7 +74,9 @@ impl Sidecar {
         let bypasses = watch_bypasses(config, &policy, &metrics);
         let leases = LeaseTable::new(run, config.export.lease_time, SystemTime::now());
         let key = settings.key.clone();
-        let admission = AdmissionController::new(policy.clone(), key, leases, metrics.clone());
+        let receipts = control.store.clone().map(Receipts::new);
+        let admission =
+            AdmissionController::new(policy.clone(), key, leases, receipts, metrics.clone());
         let ledger = match &control.store {
             Some(store) => LedgerClient::Store(store.clone()),
             None => LedgerClient::Local(LocalLedger::open(&config.state_dir)?),

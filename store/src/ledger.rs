@@ -6,6 +6,7 @@
 mod epoch;
 mod expiry;
 mod keys;
+mod receipts;
 mod tables;
 mod usage;
 
@@ -17,6 +18,7 @@ use tracekeep_protocol::budget::{
     Account, BudgetUsage, LeaseGrant, LeaseSync, LeaseSyncResponse, MAX_REPORTS,
 };
 use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::receipt::{Fingerprint, Receipt};
 use tracekeep_service::ErrorChain;
 
 use self::epoch::ServiceEpoch;
@@ -78,6 +80,31 @@ impl Ledger {
             "synced a sidecar's leases"
         );
         Ok(response)
+    }
+
+    pub(crate) async fn add_receipt(
+        &self,
+        sender: &Identity,
+        receipt: &Receipt,
+    ) -> Result<(), LedgerError> {
+        let names = [&receipt.gateway.namespace, &receipt.gateway.workload];
+        if names
+            .iter()
+            .any(|name| name.len() > MAX_NAME_BYTES || name.contains('\0'))
+        {
+            return Err(LedgerError::InvalidAccount);
+        }
+        Ok(receipts::insert(&self.state, sender, receipt, clock::now())
+            .await
+            .map_err(DbError::from)?)
+    }
+
+    pub(crate) async fn redeem_receipt(
+        &self,
+        gateway: &Identity,
+        fingerprint: Fingerprint,
+    ) -> DbResult<bool> {
+        Ok(receipts::redeem(&self.state, gateway, fingerprint, clock::now()).await?)
     }
 
     /// Returns the current window of each budget, with the `top` partitions that have spent most.

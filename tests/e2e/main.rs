@@ -12,6 +12,7 @@ mod installation;
 mod manual;
 mod operations;
 mod recovery;
+mod routes;
 mod runtimes;
 mod scale;
 mod traffic;
@@ -74,6 +75,9 @@ async fn in_a_cluster() {
         runtimes::a_ca_and_variables_in_the_image_stay_in_force,
         traffic::a_service_spreads_connections_and_its_dead_family_fails_over,
         traffic::a_pod_with_a_resolver_of_its_own_reaches_its_budget,
+        routes::a_floors_allow_list_holds_in_both_capture_modes,
+        routes::a_call_through_a_gateway_counts_once,
+        routes::an_agent_in_an_unlabelled_namespace_is_in_the_audit,
         compliance::each_gap_shows_with_its_cause,
         compliance::a_floor_lets_no_pod_opt_out_and_its_history_is_audited,
         compliance::two_clusters_share_a_store_a_budget_and_a_report,

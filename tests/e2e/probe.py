@@ -63,15 +63,53 @@ def post(url, body, traceparent):
         return failure.code
 
 
-def ask(question, traceparent):
-    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": question}]}
-    return post("https://api.openai.com/v1/chat/completions", request, traceparent)
+def ask(question, traceparent, server="https://api.openai.com", model="gpt-4o"):
+    request = {"model": model, "messages": [{"role": "user", "content": question}]}
+    return post(f"{server}/v1/chat/completions", request, traceparent)
 
 
 def spend():
-    tries, admitted = map(int, sys.argv[2:])
-    statuses = [ask("hi", "") for _ in range(tries)]
+    tries, admitted = map(int, sys.argv[2:4])
+    statuses = [ask("hi", "", *sys.argv[4:]) for _ in range(tries)]
     assert statuses == [200] * admitted + [403] * (tries - admitted), statuses
+
+
+def meet_denials():
+    """Reaches the approved model and the Kubernetes API, and nothing else."""
+    import ssl
+    import urllib.request
+
+    assert [ask("hi", ""), ask("hi", "", model="o3")] == [200, 403]
+    try:
+        post("https://payments.example.com/v1/charges", {}, "")
+    except OSError as error:
+        assert "403" in str(error) or "ACCESS_DENIED" in str(error), error
+    else:
+        raise AssertionError("a denied host answered")
+    cluster = ssl.create_default_context(cafile="/var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
+    urllib.request.urlopen(f"https://{os.environ['KUBERNETES_SERVICE_HOST']}/version", context=cluster)
+    repeat(lambda: "as expected")
+
+
+def serve_gateway():
+    """Passes each request's body on to OpenAI, and none of its headers."""
+    import http.server
+    import signal
+    import urllib.request
+
+    class Gateway(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            request = urllib.request.Request(
+                f"https://api.openai.com{self.path}", body, {"content-type": "application/json"}
+            )
+            reply = urllib.request.urlopen(request).read()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(reply), reply))
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    server = http.server.HTTPServer(("", 8000), Gateway)
+    print("listening", flush=True)
+    server.serve_forever()
 
 
 def serve_hop():

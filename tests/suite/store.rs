@@ -10,6 +10,7 @@ mod evaluation;
 mod expiry;
 mod formats;
 mod gaps;
+mod gateways;
 mod ingest;
 mod manual;
 mod migrations;

@@ -43,6 +43,14 @@ pub enum DeclaredApi {
     Free,
 }
 
+/// An API over WebSocket whose messages can be read.
+#[derive(Clone, Copy)]
+pub(crate) enum SessionApi {
+    Responses,
+    Realtime,
+    Live,
+}
+
 impl RequestHead {
     /// Returns `None` unless the URL is absolute.
     pub fn new(method: Method, url: &Uri, headers: HeaderMap) -> Option<Self> {
@@ -75,6 +83,22 @@ impl RequestHead {
 
     pub fn is_websocket(&self) -> bool {
         self.header("upgrade").eq_ignore_ascii_case("websocket")
+    }
+
+    pub(crate) fn session_api(&self) -> Option<SessionApi> {
+        if !self.is_websocket() {
+            return None;
+        }
+        let path = self.resolved_path();
+        let (parent, last) = path.trim_end_matches('/').rsplit_once('/')?;
+        // Other services use these two words too.
+        let is_for_models = parent.ends_with("/v1") || self.provider().is_some();
+        match last.rsplit('.').next()? {
+            "responses" if is_for_models => Some(SessionApi::Responses),
+            "realtime" if is_for_models => Some(SessionApi::Realtime),
+            "BidiGenerateContent" | "BidiGenerateContentConstrained" => Some(SessionApi::Live),
+            _ => None,
+        }
     }
 
     pub fn is_grpc(&self) -> bool {

@@ -40,7 +40,7 @@ pub use provider::Provider;
 pub use reply::{ProviderError, Reply, RpcResponse};
 pub use reported::{JsonAttributes, NormalizedSpan};
 pub use request::{RawDocument, Request, RequestMeta};
-pub use session::{Session, SessionCallId, SessionStep};
+pub use session::{ModelSession, SessionCallId, SessionStep};
 pub use stream_usage::{UsageChunkFilter, may_omit_usage, with_usage_option};
 pub use termination::Termination;
 pub use unreadable::UnreadableReason;

@@ -1,14 +1,12 @@
 //! The model providers that are known by their hosts, and what they charge for.
 
-mod charge;
-mod wildcard;
+pub(crate) mod wildcard;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use tracekeep_model::Text;
 
-pub(crate) use self::charge::Charge;
 use self::wildcard::matches_whole;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

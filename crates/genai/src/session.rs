@@ -9,6 +9,7 @@ mod responses;
 use self::live::LiveSession;
 use self::realtime::RealtimeSession;
 use self::responses::ResponsesSession;
+use crate::head::SessionApi;
 use crate::json::{Json, with_json};
 use crate::{Format, RequestHead};
 
@@ -19,7 +20,7 @@ const MAX_PENDING_BYTES: usize = 8 << 20;
 
 pub type SessionCallId = u64;
 
-pub struct Session {
+pub struct ModelSession {
     protocol: SessionProtocol,
     last_id: SessionCallId,
 }
@@ -50,29 +51,16 @@ struct Steps<'a> {
     last_id: &'a mut SessionCallId,
 }
 
-impl Session {
+impl ModelSession {
     /// Returns `None` unless the request opens a WebSocket whose messages can be read. `id` must be
     /// unique in the pod.
     pub fn new(head: &RequestHead, id: u64) -> Option<Self> {
-        if !head.is_websocket() {
-            return None;
-        }
-        let path = head.resolved_path();
-        let path = path.trim_end_matches('/');
-        let ends_with = |end: &str| {
-            let start = path.strip_suffix(end);
-            start.is_some_and(|start| start.ends_with("/v1") || head.provider().is_some())
-        };
-        let protocol = if ends_with("/responses") {
-            SessionProtocol::Responses(ResponsesSession::default())
-        } else if ends_with("/realtime") {
-            SessionProtocol::Realtime(RealtimeSession::new(model_in_query(head)).into())
-        } else if path.ends_with("BidiGenerateContent")
-            || path.ends_with("BidiGenerateContentConstrained")
-        {
-            SessionProtocol::Live(LiveSession::new(id).into())
-        } else {
-            return None;
+        let protocol = match head.session_api()? {
+            SessionApi::Responses => SessionProtocol::Responses(ResponsesSession::default()),
+            SessionApi::Realtime => {
+                SessionProtocol::Realtime(RealtimeSession::new(model_in_query(head)).into())
+            }
+            SessionApi::Live => SessionProtocol::Live(LiveSession::new(id).into()),
         };
         Some(Self {
             protocol,

@@ -49,6 +49,8 @@ pub struct ResponseCaptured {
     pub budgets_exceeded: Vec<String>,
     /// The route that the proxy has applied, which for a reply or a connection is not the call's own.
     pub verdict: Option<RouteVerdict>,
+    /// True if this pod is a gateway, and the sidecar of its caller counts the call.
+    pub is_counted_elsewhere: bool,
 }
 
 impl Default for ResponseCaptured {
@@ -65,6 +67,7 @@ impl Default for ResponseCaptured {
             permit: None,
             budgets_exceeded: Vec::new(),
             verdict: None,
+            is_counted_elsewhere: false,
         }
     }
 }

@@ -2,7 +2,7 @@
 //! a route denies it or a tool that its reply asks for.
 
 use tracekeep_genai::{
-    Declaration, DeclaredApi, Format, Part, Provider, RequestHead, RequestMeta, Session,
+    Declaration, DeclaredApi, Format, ModelSession, Part, Provider, RequestHead, RequestMeta,
 };
 use tracekeep_policy::{ApiFormat, EffectivePolicy, RouteInput, RouteVerdict};
 
@@ -41,7 +41,7 @@ pub fn request_denial(
         && meta.model.as_deref().is_none_or(str::is_empty);
     let verdict = if is_unread && (meta.is_paid() || format.runs_tools) {
         policy.unread_call_verdict(&route_input(head, &head.resolved_path()), format.runs_tools)
-    } else if let Some(session) = Session::new(head, 0) {
+    } else if let Some(session) = ModelSession::new(head, 0) {
         let path = head.resolved_path();
         policy.session_verdict(&RouteInput {
             model: session.model(),

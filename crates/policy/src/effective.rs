@@ -25,7 +25,7 @@ use crate::policy::{Policy, UNINSTALL_FLOOR_UID};
 use crate::prices::{PriceList, TokenPrices};
 use crate::provider::ProviderSpec;
 use crate::redaction::{RedactionSchema, RedactionSchemaSpec};
-use crate::route::{Route, RouteAction, RouteInput, RouteMatch};
+use crate::route::{Gateway, Route, RouteAction, RouteInput, RouteMatch};
 use crate::sampling::{AnomalySignals, Sampling, is_sampled};
 use crate::spec::TracePolicySpec;
 
@@ -279,9 +279,24 @@ impl EffectivePolicy {
     }
 
     /// Returns whether the policy has fields that a sidecar of the first release would pass over.
-    pub fn has_actions_or_providers(&self) -> bool {
-        self.own_routes().any(|route| route.action.is_some())
+    pub fn has_actions_gateways_or_providers(&self) -> bool {
+        self.own_routes()
+            .any(|route| route.action.is_some() || route.gateway.is_some())
             || self.specs().any(|spec| !spec.providers.is_empty())
+    }
+
+    /// Returns each gateway that a floor declares, with the route that leads to it.
+    pub fn gateways(&self) -> impl Iterator<Item = (&RouteMatch, &Gateway)> {
+        let routes = self
+            .cluster_policies()
+            .flat_map(|policy| &policy.spec.routes);
+        routes.filter_map(|route| Some((&route.matcher, route.gateway.as_ref()?)))
+    }
+
+    /// Returns the gateway that a call goes to, even if an earlier route matches the call too.
+    pub fn gateway_for(&self, call: &RouteInput<'_>) -> Option<&Gateway> {
+        let (_, gateway) = self.gateways().find(|(matcher, _)| matcher.matches(call))?;
+        Some(gateway)
     }
 
     pub fn route_hosts(&self) -> impl Iterator<Item = &HostGlob> {

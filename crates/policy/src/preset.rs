@@ -41,6 +41,7 @@ impl Preset {
             name,
             matcher,
             action: None,
+            gateway: None,
             risk: Some(Risk::High),
             content: None,
             sampling: None,

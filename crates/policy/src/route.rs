@@ -24,6 +24,10 @@ pub struct Route {
     /// with an action, hosts and nothing else judges a host by its name, and intercepts no TLS. Default: Allow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<RouteAction>,
+    /// The workload that serves this route's hosts, if it is a gateway to models and has a sidecar too. A
+    /// call through it is then counted once, to the agent. Only a ClusterTracePolicy can set this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Gateway>,
     /// High stores the text of every turn that makes a call on this route. Default: Normal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub risk: Option<Risk>,
@@ -77,6 +81,16 @@ pub struct RouteSampling {
     /// to 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub percent: Option<Percent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Gateway {
+    /// The namespace of the gateway's pods.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: String,
+    /// The name of the gateway's Deployment, or of whatever else owns its pods.
+    #[schemars(length(min = 1, max = 253))]
+    pub workload: String,
 }
 
 #[derive(
@@ -159,7 +173,8 @@ impl Route {
 
     /// Returns whether the route does nothing but allow or deny hosts, which takes only their names.
     pub(crate) fn only_judges_hosts(&self) -> bool {
-        let has_settings = self.risk.is_some()
+        let has_settings = self.gateway.is_some()
+            || self.risk.is_some()
             || self.content.is_some()
             || self.sampling.is_some()
             || self.retention.is_some();

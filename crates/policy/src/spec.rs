@@ -81,7 +81,7 @@ impl TracePolicySpec {
     /// Returns the errors that no single field's type catches.
     pub(crate) fn validate(&self, scope: PolicyScope) -> Vec<ValidationError> {
         let mut errors = self.validate_limits(scope);
-        errors.extend(self.validate_routes());
+        errors.extend(self.validate_routes(scope));
         if let Some(selector) = &self.selector {
             errors.extend(selector.validate("spec.selector"));
         }
@@ -103,7 +103,7 @@ impl TracePolicySpec {
         errors
     }
 
-    fn validate_routes(&self) -> Vec<ValidationError> {
+    fn validate_routes(&self, scope: PolicyScope) -> Vec<ValidationError> {
         let mut errors = Vec::new();
         let mut names = HashSet::new();
         for (index, route) in self.routes.iter().enumerate() {
@@ -112,6 +112,15 @@ impl TracePolicySpec {
                 errors.push(ValidationError::at(
                     format!("spec.routes[{index}].name"),
                     "an earlier route has this name; rename one",
+                ));
+            }
+            // A team that could name its own workload could have its calls go uncounted.
+            if route.gateway.is_some()
+                && (scope != PolicyScope::Cluster || route.matcher.hosts.is_empty())
+            {
+                errors.push(ValidationError::at(
+                    format!("spec.routes[{index}].gateway"),
+                    "a gateway needs a route of a ClusterTracePolicy that has match.hosts",
                 ));
             }
             if route.matcher == RouteMatch::default() {

@@ -267,3 +267,44 @@ fn faults_in_floors_and_budgets_are_named() {
     .unwrap();
     assert_eq!(typed.spec.budgets[0].limit.amount(), 1_200_500_000_000);
 }
+
+#[test]
+fn no_namespace_allows_what_a_floor_denies() {
+    let mut random = Rng::with_seed(20);
+    let mut with_actions = |kind: &str, name: usize| {
+        let mut route = |name: &str| json!({"name": name, "match": {"tools": random.choice(TOOLS)}, "action": one_of(&mut random, &["Allow", "Warn", "Deny"])});
+        check(kind, name, &json!({"routes": [route("a"), route("b")]})).unwrap()
+    };
+    let mut denials = 0;
+    for _ in 0..200 {
+        let policies = [with_actions(CLUSTER_KIND, 0), with_actions(KIND, 1)];
+        for tool in TOOLS {
+            let call = RouteInput {
+                tool: Some(tool),
+                ..RouteInput::default()
+            };
+            let is_denied =
+                |policies: &[Policy]| effective(policies).capture_policy(&call).is_denied();
+            denials += usize::from(is_denied(&policies[..1]));
+            assert_eq!(
+                is_denied(&policies),
+                is_denied(&policies[..1]) || is_denied(&policies[1..])
+            );
+        }
+    }
+    assert!(denials > 50);
+}
+
+#[test]
+fn only_a_floor_declares_a_gateway() {
+    let route = json!({"name": "a", "match": {"hosts": "llm.test"}, "gateway": {"namespace": "ai", "workload": "llm"}});
+    let spec = json!({"routes": [route]});
+    assert_eq!(
+        effective(&[check(CLUSTER_KIND, 0, &spec).unwrap()])
+            .gateways()
+            .count(),
+        1
+    );
+    let errors = check(KIND, 0, &spec).unwrap_err().to_string();
+    assert!(errors.contains("spec.routes[0].gateway"), "{errors}");
+}

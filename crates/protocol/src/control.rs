@@ -18,9 +18,9 @@ pub const HEARTBEAT: Duration = Duration::from_secs(30);
 const FORMAT: u32 = 2;
 
 /// Returns the oldest format that has all of the policy, so that older sidecars still get the others.
-/// Format 2 adds providers and the actions of routes.
+/// Format 2 adds providers, and the actions and gateways of routes.
 pub fn format_of(policy: &EffectivePolicy) -> u32 {
-    if policy.has_actions_or_providers() {
+    if policy.has_actions_gateways_or_providers() {
         2
     } else {
         1

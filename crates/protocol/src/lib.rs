@@ -16,6 +16,7 @@ pub mod pod;
 pub mod protobuf;
 pub mod query;
 pub mod recall;
+pub mod receipt;
 pub mod report;
 pub mod seal;
 pub mod simulation;

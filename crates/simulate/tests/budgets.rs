@@ -68,3 +68,18 @@ fn a_call_is_charged_if_its_connection_closed_but_not_if_it_never_opened() {
         );
     }
 }
+
+#[test]
+fn a_route_denies_a_call_before_any_budget_counts_it() {
+    let in_force = EffectivePolicy::default();
+    let manifest = format!(
+        "{ONE_CALL_A_DAY}  routes: [{{name: old, match: {{models: gpt-4o}}, action: Deny}}]"
+    );
+    let proposal = Proposal::new(read_manifests(&manifest).unwrap(), [in_force.clone()]);
+    let mut simulation = Simulation::new(proposal);
+    for number in 1..=3 {
+        simulation.add_span(&broken_call(number, "connection_closed", &in_force));
+    }
+    let denied = simulation.finish(Duration::from_secs(60)).proposed.denied;
+    assert_eq!(Vec::from_iter(denied), [("old".to_owned(), 3)]);
+}

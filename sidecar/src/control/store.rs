@@ -1,7 +1,7 @@
 //! The sidecar's client for the store, which everything that talks to the store shares.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use http::Method;
@@ -10,6 +10,7 @@ use reqwest::{Client, RequestBuilder};
 use tokio::sync::watch;
 use tracekeep_protocol::access::WORKLOAD_HEADER;
 use tracekeep_protocol::control::StoreAccess;
+use tracekeep_protocol::credential::{Identity, read_credential};
 use tracekeep_service::tls;
 
 use crate::own_sockets;
@@ -40,6 +41,13 @@ impl StoreClient {
             workload: workload.into(),
             cached: Arc::default(),
         }
+    }
+
+    /// Returns who the credential says that this sidecar is. A token says nothing.
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        let access = self.access.borrow();
+        let (identity, _) = read_credential(&access.as_ref()?.token, UNIX_EPOCH).ok()?;
+        Some(identity)
     }
 
     /// Starts a request with the current credential. Waits until there is one.

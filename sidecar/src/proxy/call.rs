@@ -1,7 +1,7 @@
 //! Decides how one request is traced, in either version of HTTP.
 
 use http::{Response, StatusCode};
-use tracekeep_genai::{RequestHead, Session, may_omit_usage, recognise_grpc};
+use tracekeep_genai::{ModelSession, RequestHead, may_omit_usage, recognise_grpc};
 use tracekeep_pipeline::declare_provider;
 
 use super::client::ClientContext;
@@ -45,7 +45,7 @@ impl CallPlan {
         let is_bidirectional =
             headers::is_bidirectional(&head.headers) && recognise_grpc(&head).is_none();
 
-        let session = Session::new(&head, context.id)
+        let session = ModelSession::new(&head, context.id)
             .filter(|_| is_traced)
             .map(|session| {
                 let head = head.clone();

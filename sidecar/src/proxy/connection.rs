@@ -112,7 +112,7 @@ async fn serve_http1(
             let monitor = TunnelMonitor::new(FailureLog::of(&target), None);
             Box::pin(tunnel::splice(&mut client, &mut server, &monitor)).await;
         }
-        Handover::Session(target, mut server, session) => {
+        Handover::ModelSession(target, mut server, session) => {
             let log = FailureLog::of(&target);
             Box::pin(websocket::relay(
                 &context,

@@ -97,7 +97,10 @@ impl Exchange {
         let mut request = RequestInFlight::new(call, policy, head, connection);
         request.format = format;
         request.matches_route = matches_route;
-        request.admission = may_be_limited.then(|| admission.clone());
+        let has_gateways = request.policy.gateways().next().is_some();
+        let may_pass_gateway =
+            has_gateways && format.or_else(|| recognise(&request.head, b"")).is_some();
+        request.admission = (may_be_limited || may_pass_gateway).then(|| admission.clone());
         Ok(Some(Self::new(request)))
     }
 
@@ -153,6 +156,27 @@ impl Exchange {
         admission: &Arc<AdmissionController>,
     ) -> Result<(), Box<Rejection>> {
         self.check_routes()?;
+        let hop = self
+            .lock()
+            .response()
+            .and_then(|response| response.gateway_hop.take());
+        let Some((hop, receipts)) = hop.zip(admission.receipts.as_ref()) else {
+            return self.check_budgets(admission).await;
+        };
+        // The store's answers need much room, which calls with no gateway should not pay for.
+        if !Box::pin(receipts.redeem(&hop)).await {
+            self.check_budgets(admission).await?;
+        } else if let Some(response) = self.lock().response() {
+            response.redeemed = Some((receipts.clone(), hop.fingerprint));
+        }
+        Box::pin(receipts.issue(hop)).await;
+        Ok(())
+    }
+
+    async fn check_budgets(
+        &self,
+        admission: &Arc<AdmissionController>,
+    ) -> Result<(), Box<Rejection>> {
         let Some(pending) = self.take_pending_admission() else {
             return Ok(());
         };

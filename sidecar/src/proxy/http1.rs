@@ -48,7 +48,7 @@ pub(super) enum Handover {
     /// Both sides have agreed on another protocol.
     Upgrade(DialTarget, PeekableStream),
     /// That protocol is a WebSocket session with a model.
-    Session(DialTarget, PeekableStream, Box<PendingSession>),
+    ModelSession(DialTarget, PeekableStream, Box<PendingSession>),
     /// The bytes cannot be read as HTTP. The server may not have been dialled yet.
     Unreadable(DialTarget, Option<PeekableStream>),
 }
@@ -135,7 +135,7 @@ impl Http1Connection<'_> {
                 }
                 AfterResponse::Upgrade if let Some(session) = self.session.take() => {
                     let server = self.servers.current.take()?.stream;
-                    return Some(Handover::Session(target.server, server, session));
+                    return Some(Handover::ModelSession(target.server, server, session));
                 }
                 AfterResponse::Upgrade => Handover::Upgrade,
                 AfterResponse::Tunnel => Handover::Tunnel,

@@ -8,8 +8,8 @@ use std::io;
 use tokio::sync::Mutex;
 use tracekeep_budget::Rejection;
 use tracekeep_genai::{
-    Format, RequestHead, Session, SessionStep, Termination, UnreadableReason, WebSocketMessage,
-    WebSocketReader, policy_close_frame, text_frame,
+    Format, ModelSession, RequestHead, SessionStep, Termination, UnreadableReason,
+    WebSocketMessage, WebSocketReader, policy_close_frame, text_frame,
 };
 
 use self::calls::SessionCalls;
@@ -20,7 +20,7 @@ use super::stream::{PeekableStream, PeekingHalf, SendingHalf};
 /// A session whose handshake has been sent.
 pub(super) struct PendingSession {
     pub(super) head: RequestHead,
-    pub(super) session: Session,
+    pub(super) session: ModelSession,
 }
 
 struct SessionRelay<'a> {
@@ -32,7 +32,7 @@ struct SessionRelay<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum SessionError {
+enum WebSocketError {
     #[error("the client's connection failed")]
     Client(#[source] io::Error),
     #[error("the server's connection failed")]
@@ -78,14 +78,14 @@ pub(super) async fn relay(
             relay.pass_requests(MessageSource::new(from_client), to_server),
             relay.pass_responses(MessageSource::new(from_server)),
         );
-        if let Err(SessionError::Server(_)) = relayed {
+        if let Err(WebSocketError::Server(_)) = relayed {
             relay.calls.end_all(Termination::CLOSED);
         }
         relayed
     };
     match relayed {
         Ok(_) => {}
-        Err(SessionError::Refused) => {
+        Err(WebSocketError::Refused) => {
             client.close().await;
             server.close().await;
         }
@@ -102,11 +102,11 @@ impl SessionRelay<'_> {
         &self,
         mut client: MessageSource<'_>,
         mut server: SendingHalf<'_>,
-    ) -> Result<(), SessionError> {
+    ) -> Result<(), WebSocketError> {
         // The client's later messages may refer to the text of one that the server never got.
         let mut has_dropped_any = false;
         loop {
-            let bytes = match client.next().await.map_err(SessionError::Client)? {
+            let bytes = match client.next().await.map_err(WebSocketError::Client)? {
                 Received::Message(message) if message.is_control() => message.wire,
                 Received::Message(message) => {
                     let is_admitted = self.admit(&message).await?;
@@ -131,12 +131,12 @@ impl SessionRelay<'_> {
             server
                 .send(&bytes[..])
                 .await
-                .map_err(SessionError::Server)?;
+                .map_err(WebSocketError::Server)?;
         }
     }
 
     /// Returns false if the message is refused, and the session goes on without it.
-    async fn admit(&self, message: &WebSocketMessage) -> Result<bool, SessionError> {
+    async fn admit(&self, message: &WebSocketMessage) -> Result<bool, WebSocketError> {
         let Some(steps) = self
             .calls
             .read(|session| session.on_client_message(&message.payload))
@@ -159,9 +159,9 @@ impl SessionRelay<'_> {
         Ok(true)
     }
 
-    async fn pass_responses(&self, mut server: MessageSource<'_>) -> Result<(), SessionError> {
+    async fn pass_responses(&self, mut server: MessageSource<'_>) -> Result<(), WebSocketError> {
         loop {
-            let bytes = match server.next().await.map_err(SessionError::Server)? {
+            let bytes = match server.next().await.map_err(WebSocketError::Server)? {
                 Received::Message(message) => {
                     self.record(&message).await?;
                     message.wire
@@ -182,7 +182,7 @@ impl SessionRelay<'_> {
     }
 
     /// Shows a server's message to its call before the client can act on it.
-    async fn record(&self, message: &WebSocketMessage) -> Result<(), SessionError> {
+    async fn record(&self, message: &WebSocketMessage) -> Result<(), WebSocketError> {
         if let Some((code, reason)) = message.failure() {
             self.calls.fail_all(code, reason);
         }
@@ -209,7 +209,7 @@ impl SessionRelay<'_> {
         format: &Format,
         rejection: &Rejection,
         can_go_on: bool,
-    ) -> Result<(), SessionError> {
+    ) -> Result<(), WebSocketError> {
         if self.calls.has_error_events() {
             self.send_to_client(&text_frame(&rejection.event(format)))
                 .await?;
@@ -221,7 +221,7 @@ impl SessionRelay<'_> {
     }
 
     /// A session that cannot be read would be a way around the routes and budgets that cover it.
-    async fn on_unreadable(&self, reason: UnreadableReason) -> Result<(), SessionError> {
+    async fn on_unreadable(&self, reason: UnreadableReason) -> Result<(), WebSocketError> {
         self.context.proxy.metrics.record_unreadable(reason);
         if !self.is_enforced {
             return Ok(());
@@ -232,14 +232,14 @@ impl SessionRelay<'_> {
         .await
     }
 
-    async fn close(&self, reason: &str) -> Result<(), SessionError> {
+    async fn close(&self, reason: &str) -> Result<(), WebSocketError> {
         self.send_to_client(&policy_close_frame(reason)).await?;
-        Err(SessionError::Refused)
+        Err(WebSocketError::Refused)
     }
 
-    async fn send_to_client(&self, bytes: &[u8]) -> Result<(), SessionError> {
+    async fn send_to_client(&self, bytes: &[u8]) -> Result<(), WebSocketError> {
         let sent = self.to_client.lock().await.send(bytes).await;
-        sent.map_err(SessionError::Client)
+        sent.map_err(WebSocketError::Client)
     }
 }
 

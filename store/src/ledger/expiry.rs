@@ -1,10 +1,10 @@
-//! Ends the leases of sidecars that have gone silent, and deletes old accounts.
+//! Ends the leases of sidecars that have gone silent, and deletes old accounts and receipts.
 
 use sqlx::{AnyPool, Result, query, query_as, query_scalar};
 use tracekeep_protocol::budget::LeaseId;
 
 use super::epoch::ServiceEpoch;
-use super::tables;
+use super::{receipts, tables};
 
 /// The replica with which a sidecar last synced knows best what it can have spent, so the others
 /// leave that sidecar alone for this long.
@@ -25,7 +25,7 @@ pub(super) async fn run(state: &AnyPool, epoch: &ServiceEpoch, now: i64) -> Resu
         .bind(now)
         .execute(state)
         .await?;
-    Ok(())
+    receipts::delete_expired(state, now).await
 }
 
 /// Takes back what the holder has leased. Its rows in `leases` stay, in case it was only cut off.

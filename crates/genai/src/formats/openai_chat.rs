@@ -5,8 +5,8 @@ pub(crate) mod decode;
 mod encode;
 
 use crate::RequestHead;
+use crate::formats::provider_call::charge::Charge;
 use crate::formats::{Format, is_confirmed_by, mentions};
-use crate::provider::Charge;
 
 pub(super) const FORMAT: Format = Format {
     name: "openai.chat",

@@ -1,6 +1,7 @@
 //! Covers any other call to a provider, such as files, jobs and token counts. The call is counted,
 //! with the usage that its reply states, and none of its text is kept.
 
+pub(super) mod charge;
 pub(super) mod decode;
 
 use tracekeep_model::Operation;

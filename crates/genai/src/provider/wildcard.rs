@@ -16,7 +16,7 @@ pub(super) fn matches_whole(pattern: &str, text: &str) -> bool {
         )
 }
 
-pub(super) fn matches_end_of_path(pattern: &str, path: &str) -> bool {
+pub(crate) fn matches_end_of_path(pattern: &str, path: &str) -> bool {
     let end = &path.as_bytes()[path.len().saturating_sub(MAX_TEXT_BYTES)..];
     matches(pattern.as_bytes(), end, b'/', &|_| true)
 }

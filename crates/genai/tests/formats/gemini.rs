@@ -74,7 +74,7 @@ fn numbered_reasons_blocked_prompts_and_errors_in_a_stream_set_the_outcome() {
     let span = |chunk: Value| TestExchange::new(URL, request(), &json!([chunk])).span();
     assert_has(
         &span(json!({"candidates": [{"finishReason": 2}]})),
-        &json!({"tracekeep.outcome": "truncated", "gen_ai.response.finish_reasons": ["2"]}),
+        &json!({"tracekeep.outcome": "truncated", "gen_ai.response.finish_reasons": ["MAX_TOKENS"]}),
     );
     assert_eq!(
         span(json!({"promptFeedback": {"blockReason": "OTHER"}}))["tracekeep.outcome"],

@@ -46,6 +46,9 @@ impl CallTracker {
         if !captured.budgets_exceeded.is_empty() {
             call.attributes.budgets_exceeded = Some(captured.budgets_exceeded);
         }
+        if captured.is_counted_elsewhere {
+            call.attributes.repeats = Some("its caller".into());
+        }
         if captured.verdict.is_some() {
             call.capture.verdict = captured.verdict;
         }
@@ -208,7 +211,8 @@ fn make_span(
     let mut attributes = std::mem::take(&mut call.attributes);
 
     let record = call.record(result);
-    let usage = call.usage(&record);
+    let is_counted = attributes.repeats.is_none();
+    let usage = call.usage(&record).filter(|_| is_counted);
     let outcome = record.outcome();
     let is_pending = record.is_pending();
     let unreadable = record.unreadable();
@@ -225,6 +229,8 @@ fn make_span(
     if finished.kind == SpanKind::Client {
         record.describe_exchange(&mut attributes);
     }
+    // The store counts each span that has a method as a call.
+    attributes.http_method.take_if(|_| !is_counted);
     call.count_usage(&placement, usage.as_ref(), &mut attributes);
 
     let mut fingerprint = call.fingerprint(&placement, &result.reply, usage.as_ref());

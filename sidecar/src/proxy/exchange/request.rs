@@ -21,7 +21,7 @@ pub(super) struct RequestInFlight {
     pub(super) connection: u64,
     /// True if a route of the policy asks for this request to be traced.
     pub(super) matches_route: bool,
-    /// The controller is here only if a budget or a rate limit may cover the call.
+    /// The controller is here only if a route, a budget or a rate limit may cover the call, or a gateway.
     pub(super) admission: Option<Arc<AdmissionController>>,
     pub(super) body: RequestCopy,
     /// True if the body has been seen to its end.
@@ -81,6 +81,8 @@ impl RequestInFlight {
             tool_policy: None,
             is_reply_denied: false,
             pending_admission: None,
+            gateway_hop: None,
+            redeemed: None,
             permit: None,
             followed: None,
             rpc_stream_head: format.is_passive.then(|| Box::new(head.clone())),
@@ -104,6 +106,9 @@ impl RequestInFlight {
                 context = Some(found);
                 response.followed = followed;
             }
+            let receipts = admission.receipts.as_ref();
+            response.gateway_hop =
+                receipts.and_then(|receipts| receipts.hop(&self.policy, &head, request.request()));
             let demand = admission.demand(format, &head, &request, body_bytes.max(declared_bytes));
             response.pending_admission =
                 demand.map(|demand| Box::new(PendingAdmission { demand, context }));

@@ -13,8 +13,9 @@ use tracekeep_genai::{
 use tracekeep_model::Operation;
 use tracekeep_pipeline::{ResponseCaptured, RpcResponseCaptured, request_denial};
 use tracekeep_policy::EffectivePolicy;
+use tracekeep_protocol::receipt::Fingerprint;
 
-use crate::budget::{CallDemand, FollowedCall, Permit};
+use crate::budget::{CallDemand, FollowedCall, GatewayHop, Permit, Receipts};
 use crate::panics::catch_panic;
 use crate::queue::CallHandle;
 
@@ -29,6 +30,9 @@ pub(super) struct ResponseInFlight {
     pub(super) is_reply_denied: bool,
     /// The call's demand on the budgets, until they are asked.
     pub(super) pending_admission: Option<Box<PendingAdmission>>,
+    pub(super) gateway_hop: Option<GatewayHop>,
+    /// The receipt by which this pod, a gateway, knows that its caller has counted the call.
+    pub(super) redeemed: Option<(Arc<Receipts>, Fingerprint)>,
     pub(super) permit: Option<Permit>,
     /// The call's place in its turn, if some budget counts by turn or by conversation.
     pub(super) followed: Option<FollowedCall>,
@@ -143,6 +147,16 @@ impl ResponseInFlight {
         };
         if let Some(followed) = self.followed.take() {
             self.show_reply_to(&followed);
+        }
+        if let Some((receipts, fingerprint)) = self.redeemed.take() {
+            self.captured.is_counted_elsewhere = true;
+            let is_success = self
+                .captured
+                .status
+                .is_some_and(|status| status.is_success());
+            if !is_success {
+                receipts.keep_for_retry(fingerprint);
+            }
         }
         self.captured.duration = duration;
         if let Some(mut permit) = self.permit {

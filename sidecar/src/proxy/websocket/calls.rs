@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracekeep_budget::Rejection;
 use tracekeep_genai::{
-    ErrorStyle, Format, RequestHead, Session, SessionCallId, SessionStep, Termination,
+    ErrorStyle, Format, ModelSession, RequestHead, SessionCallId, SessionStep, Termination,
     WebSocketMessage,
 };
 
@@ -22,7 +22,7 @@ use crate::proxy::tool_gate::{PendingGate, ToolGate};
 pub(super) struct SessionCalls<'a> {
     context: &'a ClientContext,
     head: RequestHead,
-    session: Mutex<Session>,
+    session: Mutex<ModelSession>,
     open: Mutex<HashMap<SessionCallId, SessionCall>>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> SessionCalls<'a> {
 
     pub(super) fn read(
         &self,
-        read: impl FnOnce(&mut Session) -> Option<Vec<SessionStep>>,
+        read: impl FnOnce(&mut ModelSession) -> Option<Vec<SessionStep>>,
     ) -> Option<Vec<SessionStep>> {
         catch_panic(|| read(&mut lock(&self.session)))?
     }

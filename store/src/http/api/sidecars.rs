@@ -12,6 +12,7 @@ use futures::StreamExt;
 use tracekeep_protocol::budget::{LeaseSync, LeaseSyncResponse, MAX_SYNC_BYTES, SYNC_PATH};
 use tracekeep_protocol::ingest::{self, BatchAck, MAX_BATCH_BYTES, NamespaceKey};
 use tracekeep_protocol::recall::{self, RecallSubscription};
+use tracekeep_protocol::receipt::{self, Fingerprint, Receipt};
 use tracekeep_service::ErrorChain;
 
 use super::run_to_completion;
@@ -31,6 +32,8 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route(ingest::KEY_PATH, get(get_namespace_key))
         .route(recall::PATH, get(stream_recalls))
         .route(SYNC_PATH, sync_leases)
+        .route(receipt::PATH, post(add_receipt))
+        .route(receipt::REDEEM_PATH, post(redeem_receipt))
 }
 
 async fn get_namespace_key(
@@ -79,6 +82,29 @@ async fn sync_leases(
             .await
     };
     run_to_completion(work).await.map(Json)
+}
+
+async fn add_receipt(
+    State(app): SharedState,
+    IngestIdentity(sender): IngestIdentity,
+    Json(receipt): Json<Receipt>,
+) -> HttpResult<Json<()>> {
+    Ok(Json(
+        app.services.ledger.add_receipt(&sender, &receipt).await?,
+    ))
+}
+
+async fn redeem_receipt(
+    State(app): SharedState,
+    IngestIdentity(gateway): IngestIdentity,
+    Json(fingerprint): Json<Fingerprint>,
+) -> HttpResult<Json<bool>> {
+    Ok(Json(
+        app.services
+            .ledger
+            .redeem_receipt(&gateway, fingerprint)
+            .await?,
+    ))
 }
 
 async fn stream_recalls(

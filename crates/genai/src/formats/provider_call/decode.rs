@@ -2,9 +2,9 @@
 
 use tracekeep_model::Operation;
 
+use super::charge::Charge;
 use crate::formats::{StreamEvent, gemini};
 use crate::json::Json;
-use crate::provider::Charge;
 use crate::request::SplitBody;
 use crate::usage::update_count;
 use crate::{Reply, Request, RequestHead, UnreadableReason};

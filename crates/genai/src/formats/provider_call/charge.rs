@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use http::Method;
 
-use super::Provider;
-use super::wildcard::matches_end_of_path;
-use crate::{DeclaredApi, RequestHead, Session};
+use crate::provider::wildcard::matches_end_of_path;
+use crate::{DeclaredApi, Provider, RequestHead};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Charge {
@@ -52,7 +51,7 @@ impl Charge {
         }
         if head.is_websocket() {
             // The calls of a session that can be read are charged one by one.
-            return Session::new(head, 0).map_or(Self::Unmetered, |_| Self::Free);
+            return head.session_api().map_or(Self::Unmetered, |_| Self::Free);
         }
         if [Method::GET, Method::HEAD, Method::OPTIONS, Method::DELETE].contains(&head.method) {
             return Self::Free;

@@ -1,0 +1,169 @@
+//! Leaves and redeems the receipts by which a call through a gateway is counted only once.
+//!
+//! If the store cannot be asked, the call goes ahead and both sidecars count it.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracekeep_genai::{ContentSlot, Document, Message, MessageRole, Part, Request, RequestHead};
+use tracekeep_pipeline::route_input;
+use tracekeep_policy::{EffectivePolicy, Gateway, RouteInput};
+use tracekeep_protocol::credential::Identity;
+use tracekeep_protocol::receipt::{self, Fingerprint, LIFETIME, Receipt};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::control::StoreClient;
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// After a failure, calls do not wait for the store again for this long.
+const PAUSE: Duration = Duration::from_secs(10);
+const MAX_UNUSED: usize = 1024;
+
+pub(crate) struct Receipts {
+    store: StoreClient,
+    identity: OnceLock<Identity>,
+    state: Mutex<ReceiptState>,
+}
+
+#[derive(Default)]
+struct ReceiptState {
+    /// The receipts of calls that failed, which the gateway may try again.
+    unused: VecDeque<(Fingerprint, Instant)>,
+    failed_at: Option<Instant>,
+}
+
+/// How a model call stands to the gateways.
+pub(crate) struct GatewayHop {
+    pub(crate) fingerprint: Fingerprint,
+    /// True if this pod is a gateway.
+    is_from_gateway: bool,
+    to: Option<Gateway>,
+}
+
+impl Receipts {
+    pub(crate) fn new(store: StoreClient) -> Self {
+        Self {
+            store,
+            identity: OnceLock::new(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Returns `None` unless this is a model call to a gateway, or from one.
+    pub(crate) fn hop(
+        &self,
+        policy: &EffectivePolicy,
+        head: &RequestHead,
+        request: &Request<'_>,
+    ) -> Option<GatewayHop> {
+        let path = head.resolved_path();
+        let to = policy.gateway_for(&RouteInput {
+            model: request.meta.model.as_deref(),
+            ..route_input(head, &path)
+        });
+        let is_from_gateway = policy.gateways().any(|(_, gateway)| self.is_own(gateway));
+        (request.meta.is_paid() && (is_from_gateway || to.is_some())).then(|| GatewayHop {
+            fingerprint: fingerprint(request),
+            is_from_gateway,
+            to: to.cloned(),
+        })
+    }
+
+    /// Returns true if an agent's sidecar has counted the call.
+    pub(crate) async fn redeem(&self, hop: &GatewayHop) -> bool {
+        hop.is_from_gateway
+            && (self.take_unused(hop.fingerprint)
+                || self.post(receipt::REDEEM_PATH, &hop.fingerprint).await == Some(true))
+    }
+
+    /// Tells the call's gateway, if it goes to one, that it is counted.
+    pub(crate) async fn issue(&self, hop: GatewayHop) {
+        if let Some(gateway) = hop.to {
+            let fingerprint = hop.fingerprint;
+            self.post::<()>(
+                receipt::PATH,
+                &Receipt {
+                    gateway,
+                    fingerprint,
+                },
+            )
+            .await;
+        }
+    }
+
+    pub(crate) fn keep_for_retry(&self, fingerprint: Fingerprint) {
+        let unused = &mut self.lock().unused;
+        if unused.len() == MAX_UNUSED {
+            unused.pop_front();
+        }
+        unused.push_back((fingerprint, Instant::now()));
+    }
+
+    fn take_unused(&self, wanted: Fingerprint) -> bool {
+        let unused = &mut self.lock().unused;
+        unused.retain(|(_, since)| since.elapsed() < LIFETIME);
+        let index = unused
+            .iter()
+            .position(|(fingerprint, _)| *fingerprint == wanted);
+        index.and_then(|index| unused.remove(index)).is_some()
+    }
+
+    /// This only spares other pods the question. The store goes by the credential.
+    fn is_own(&self, gateway: &Gateway) -> bool {
+        let learn = || {
+            self.store
+                .identity()
+                .map(|identity| self.identity.get_or_init(|| identity))
+        };
+        let identity = self.identity.get().or_else(learn);
+        identity.is_some_and(|own| {
+            own.namespace == gateway.namespace && own.workload == gateway.workload
+        })
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Option<T> {
+        if self.lock().failed_at.is_some_and(|at| at.elapsed() < PAUSE) {
+            return None;
+        }
+        let exchange = async {
+            let request = self.store.request(Method::POST, path).await?.json(body);
+            anyhow::Ok(request.send().await?.error_for_status()?.json().await?)
+        };
+        let answer: Result<T> = async { tokio::time::timeout(TIMEOUT, exchange).await? }.await;
+        if let Err(error) = &answer {
+            tracing::warn!(
+                "cannot reach the store, so calls through a gateway count twice for now: {error:#}"
+            );
+            self.lock().failed_at = Some(Instant::now());
+        }
+        answer.ok()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, ReceiptState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A gateway may change the model, the API and the system prompt, but it passes the user's last words on.
+fn fingerprint(request: &Request<'_>) -> Fingerprint {
+    let inputs = request
+        .content
+        .iter()
+        .filter(|raw| raw.slot == ContentSlot::Input);
+    let question = inputs.rev().find_map(|raw| match raw.parse() {
+        Document::Message(Message {
+            role: MessageRole::User,
+            parts,
+        }) => parts.into_iter().rev().find_map(|part| match part {
+            Part::Text { content } if !content.trim().is_empty() => Some(content),
+            _ => None,
+        }),
+        _ => None,
+    });
+    xxh3_64(question.unwrap_or_default().trim().as_bytes()) as Fingerprint
+}

@@ -1,0 +1,11 @@
+-- A call that an agent's sidecar has counted, and that a gateway has not yet passed on.
+CREATE TABLE receipts (
+    id TEXT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    gateway_namespace TEXT NOT NULL,
+    gateway_workload TEXT NOT NULL,
+    fingerprint BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX receipts_by_fingerprint ON receipts (fingerprint, expires_at);
+CREATE INDEX receipts_by_expiry ON receipts (expires_at);

@@ -1,0 +1,64 @@
+//! Holds the receipts of counted calls until their gateways redeem them.
+
+use sqlx::{AnyPool, Result, query};
+use tracekeep_protocol::credential::{Identity, random_token};
+use tracekeep_protocol::receipt::{Fingerprint, LIFETIME, Receipt};
+
+/// Another replica may redeem the same receipt first, and another is then tried.
+const MAX_ATTEMPTS: usize = 16;
+
+pub(super) async fn insert(
+    state: &AnyPool,
+    sender: &Identity,
+    receipt: &Receipt,
+    now: i64,
+) -> Result<()> {
+    query("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5, $6)")
+        .bind(random_token())
+        .bind(&sender.cluster)
+        .bind(&receipt.gateway.namespace)
+        .bind(&receipt.gateway.workload)
+        .bind(i64::from(receipt.fingerprint))
+        .bind(now + LIFETIME.as_secs() as i64)
+        .execute(state)
+        .await?;
+    Ok(())
+}
+
+/// Returns whether the gateway had a receipt, which is then gone.
+pub(super) async fn redeem(
+    state: &AnyPool,
+    gateway: &Identity,
+    fingerprint: Fingerprint,
+    now: i64,
+) -> Result<bool> {
+    for _ in 0..MAX_ATTEMPTS {
+        let found: Option<String> = sqlx::query_scalar(include_str!("receipts/any_match.sql"))
+            .bind(i64::from(fingerprint))
+            .bind(now)
+            .bind(&gateway.cluster)
+            .bind(&gateway.namespace)
+            .bind(&gateway.workload)
+            .fetch_optional(state)
+            .await?;
+        let Some(id) = found else {
+            break;
+        };
+        let deleted = query("DELETE FROM receipts WHERE id = $1")
+            .bind(id)
+            .execute(state)
+            .await?;
+        if deleted.rows_affected() > 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) async fn delete_expired(state: &AnyPool, now: i64) -> Result<()> {
+    query("DELETE FROM receipts WHERE expires_at <= $1")
+        .bind(now)
+        .execute(state)
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! A call that passes an agent's sidecar and then a gateway's is counted once.
+
+use std::fs;
+
+use axum::routing::post;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tracekeep_tests::{TestSidecar, TestStore, Upstream, fetch_json, fetch_status};
+
+use crate::agent::{CHAT, chat_request};
+
+const GATEWAY: &str = "http://tool.test/v1/chat/completions";
+
+/// Starts a sidecar under a floor that allows six calls in all, and names `platform/agent` as a gateway.
+async fn start_pod(namespace: &str, upstream: &Upstream, store: &TestStore) -> TestSidecar {
+    let route = json!({"name": "gateway", "match": {"hosts": "tool.test"}, "gateway": {"namespace": "platform", "workload": "agent"}});
+    let budget = json!({"name": "six", "limit": {"calls": 6}, "window": "Month"});
+    let floor = json!({
+        "apiVersion": "tracekeep.dev/v1alpha1",
+        "kind": "ClusterTracePolicy",
+        "metadata": {"name": "floor"},
+        "spec": {"routes": [route], "budgets": [budget]},
+    });
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("policy.yaml"), floor.to_string()).unwrap();
+    fs::write(dir.path().join("upstream-ca.pem"), &upstream.ca).unwrap();
+    let proxy = format!("--upstream-proxy=http://{}", upstream.proxy);
+    let destination = store.sidecar_arg(namespace).await;
+    let sidecar = TestSidecar::launch(
+        dir,
+        &Value::Null,
+        &[&proxy, &destination, "--upstream-ca=upstream-ca.pem"],
+    )
+    .await;
+    sidecar.wait_for_key().await;
+    sidecar
+}
+
+/// Serves a gateway whose first attempt always fails, and that then asks Anthropic in its own API.
+fn start_gateway(pod: &TestSidecar) -> Upstream {
+    let client = pod.client();
+    let translate = async move |Json(request): Json<Value>| {
+        let question = json!([{"role": "user", "content": [{"type": "text", "text": request["messages"][1]["content"]}]}]);
+        let failing = client
+            .post("https://api.openai.com/gone/chat/completions")
+            .json(&request);
+        assert_eq!(fetch_status(failing).await, 404);
+        let fallback = json!({"model": "claude-haiku-4-5", "max_tokens": 99, "messages": question});
+        fetch_json(
+            client
+                .post("https://api.anthropic.com/v1/messages")
+                .json(&fallback),
+        )
+        .await;
+        let choice = json!({"message": {"content": "Yes."}, "finish_reason": "stop"});
+        Json(json!({"choices": [choice], "usage": {"prompt_tokens": 1000, "completion_tokens": 1}}))
+    };
+    Upstream::start(Router::new().route("/v1/chat/completions", post(translate)))
+}
+
+#[tokio::test]
+async fn a_call_through_a_gateway_counts_once_and_any_other_call_still_counts() {
+    let store = TestStore::start().await;
+    let providers = Upstream::standin();
+    let gateway_pod = start_pod("platform", &providers, &store).await;
+    let gateway = start_gateway(&gateway_pod);
+    let agent = start_pod("shop", &gateway, &store).await;
+    let other = start_pod("other", &providers, &store).await;
+    let status = async |pod: &TestSidecar, url: &str, text: &str| {
+        fetch_status(pod.client().post(url).json(&chat_request(text))).await
+    };
+
+    for question in ["one", "two", "two"] {
+        assert_eq!(status(&agent, GATEWAY, question).await, 200);
+    }
+    // This call leaves a receipt that no gateway redeems, and that no agent can.
+    assert_eq!(status(&other, GATEWAY, "three").await, 200);
+    assert_eq!(status(&other, CHAT, "three").await, 200);
+    assert_eq!(
+        status(&gateway_pod, CHAT, "for a client with no sidecar").await,
+        200
+    );
+    assert_eq!(status(&agent, GATEWAY, "seven").await, 403);
+
+    for pod in [agent, other, gateway_pod] {
+        pod.stop().await;
+    }
+    let counted = "SELECT namespace, toInt32(countIf(is_call)), toInt32(countIf(input_tokens > 0)) \
+                   FROM spans WHERE operation = 'chat' GROUP BY namespace ORDER BY namespace";
+    assert_eq!(
+        json!(store.rows(counted).await),
+        json!([["other", 2, 2], ["platform", 1, 1], ["shop", 4, 3]])
+    );
+}
