@@ -18,7 +18,7 @@ use tracekeep_protocol::budget::{
     Account, BudgetUsage, LeaseGrant, LeaseSync, LeaseSyncResponse, MAX_REPORTS,
 };
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::receipt::{Fingerprint, Receipt};
+use tracekeep_protocol::receipt::{QuestionHash, Receipt};
 use tracekeep_service::ErrorChain;
 
 use self::epoch::ServiceEpoch;
@@ -102,9 +102,9 @@ impl Ledger {
     pub(crate) async fn redeem_receipt(
         &self,
         gateway: &Identity,
-        fingerprint: Fingerprint,
+        question_hash: QuestionHash,
     ) -> DbResult<bool> {
-        Ok(receipts::redeem(&self.state, gateway, fingerprint, clock::now()).await?)
+        Ok(receipts::redeem(&self.state, gateway, question_hash, clock::now()).await?)
     }
 
     /// Returns the current window of each budget, with the `top` partitions that have spent most.

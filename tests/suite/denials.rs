@@ -162,3 +162,55 @@ async fn a_warning_stops_nothing() {
         assert_eq!(warned.unwrap()["tracekeep.route.action"], "warn");
     }
 }
+
+#[tokio::test]
+async fn no_job_or_prefix_is_a_way_around_a_denial() {
+    let upstream = Upstream::standin();
+    let no_o3 =
+        json!({"routes": [{"name": "no-o3", "match": {"models": "o3*"}, "action": "Deny"}]});
+    let cases = [
+        (
+            "chat/completions",
+            json!({"model": "openai/o3", "messages": []}),
+            [true, false],
+        ),
+        ("videos", json!({"model": "o3"}), [true, false]),
+        ("videos", json!({"model": "sora-2"}), [false, false]),
+        ("batches", json!({"input_file_id": "file-1"}), [true, false]),
+        ("threads/runs", json!({"model": "gpt-4o"}), [false, true]),
+        ("files", json!({}), [false, false]),
+    ];
+    for (index, spec) in [no_o3, no_cards("Deny")].iter().enumerate() {
+        let sidecar = TestSidecar::start(&upstream, spec).await;
+        for (path, body, is_denied) in &cases {
+            let request = sidecar
+                .client()
+                .post(format!("https://api.openai.com/v1/{path}"));
+            assert_eq!(
+                fetch_status(request.json(body)).await == 403,
+                is_denied[index],
+                "{path} {body} {spec}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_denied_connection_keeps_no_other_turn() {
+    let upstream = Upstream::standin();
+    let routes = json!([{"name": "quiet", "match": {"hosts": "other.test"}, "action": "Deny"}]);
+    let sidecar = TestSidecar::start(
+        &upstream,
+        &json!({"routes": routes, "sampling": {"percent": 0}}),
+    )
+    .await;
+    run_turn(&sidecar.client(), &mut chat_request("a private question")).await;
+    assert!(
+        sidecar
+            .connect("other.test:443")
+            .await
+            .1
+            .starts_with("HTTP/1.1 403")
+    );
+    assert!(!sidecar.stop().await.written.contains("private question"));
+}

@@ -162,3 +162,17 @@ async fn a_denied_tool_never_reaches_the_agent() {
         assert_eq!(recorded.calls()[0]["error.type"], "tool_denied", "{client}");
     }
 }
+
+#[tokio::test]
+async fn a_denied_model_is_never_asked() {
+    let spec = json!({"routes": [{"name": "no-models", "match": {"models": ["gpt-*", "gemini-*", "grok-*"]}, "action": "Deny"}]});
+    for client in SESSIONS.into_iter().chain(GRPC_CLIENTS) {
+        let (printed, recorded) = run(client, &spec).await;
+        assert_eq!(printed["asked"], 0, "{client}: {printed}");
+        assert_eq!(
+            recorded.calls()[0]["error.type"],
+            "route_denied",
+            "{client}"
+        );
+    }
+}

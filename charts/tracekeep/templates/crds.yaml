@@ -162,6 +162,27 @@ spec:
                       - Allow
                       - Warn
                       - Deny
+                    gateway:
+                      description: >-
+                        The workload that serves this route's hosts, if it is a gateway to models and
+                        has a sidecar too. A call through it is then counted once, to the agent. Only a
+                        ClusterTracePolicy can set this.
+                      type: object
+                      properties:
+                        namespace:
+                          description: The namespace of the gateway's pods.
+                          type: string
+                          minLength: 1
+                          maxLength: 63
+                        workload:
+                          description: The name of the gateway's Deployment, or of whatever else owns its pods.
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                      required:
+                      - namespace
+                      - workload
+                      x-kubernetes-preserve-unknown-fields: true
                     risk:
                       description: "High stores the text of every turn that makes a call on this route. Default: Normal."
                       type: string
@@ -1378,6 +1399,27 @@ spec:
                       - Allow
                       - Warn
                       - Deny
+                    gateway:
+                      description: >-
+                        The workload that serves this route's hosts, if it is a gateway to models and
+                        has a sidecar too. A call through it is then counted once, to the agent. Only a
+                        ClusterTracePolicy can set this.
+                      type: object
+                      properties:
+                        namespace:
+                          description: The namespace of the gateway's pods.
+                          type: string
+                          minLength: 1
+                          maxLength: 63
+                        workload:
+                          description: The name of the gateway's Deployment, or of whatever else owns its pods.
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                      required:
+                      - namespace
+                      - workload
+                      x-kubernetes-preserve-unknown-fields: true
                     risk:
                       description: "High stores the text of every turn that makes a call on this route. Default: Normal."
                       type: string

@@ -88,7 +88,7 @@ fn render(result: &SimulationResult) -> String {
     ));
     rows.extend(count_rows("Calls denied", &actual.denied, &proposed.denied));
     rows.extend(count_rows(
-        "Budget warnings",
+        "Calls warned of",
         &actual.warned,
         &proposed.warned,
     ));

@@ -39,6 +39,8 @@ pub struct RequestMeta {
     pub background: bool,
     /// True if the call starts a job or a session whose usage the sidecar never sees.
     pub is_unmetered: bool,
+    /// True if the model may ask the agent for tools in replies that no format reads.
+    pub hides_tool_calls: bool,
     /// This is the size of the body.
     pub bytes: usize,
     pub unreadable: Option<UnreadableReason>,
@@ -86,6 +88,7 @@ impl<'a> Request<'a> {
             wants_json: false,
             background: false,
             is_unmetered: false,
+            hides_tool_calls: false,
             bytes: 0,
             unreadable: None,
         };

@@ -36,21 +36,28 @@ pub fn request_denial(
     head: &RequestHead,
     meta: &RequestMeta,
 ) -> Option<RouteVerdict> {
-    let is_unread = meta.unreadable.is_some()
+    let path = head.resolved_path();
+    let input = route_input(head, &path);
+    // A job may name its model only in a file, or in the agent that it runs.
+    let is_unread = (meta.unreadable.is_some() || meta.is_unmetered)
         && meta.tools.is_empty()
         && meta.model.as_deref().is_none_or(str::is_empty);
+    // The calls in a session have the head of its opening, which is itself free.
+    let opened = ModelSession::new(head, 0).filter(|_| !meta.is_paid());
     let verdict = if is_unread && (meta.is_paid() || format.runs_tools) {
-        policy.unread_call_verdict(&route_input(head, &head.resolved_path()), format.runs_tools)
-    } else if let Some(session) = ModelSession::new(head, 0) {
-        let path = head.resolved_path();
+        policy.unread_call_verdict(&input, format.runs_tools)
+    } else if let Some(session) = &opened {
         policy.session_verdict(&RouteInput {
             model: session.model(),
-            ..route_input(head, &path)
+            ..input
         })
     } else {
         call_capture(policy, head, meta).verdict
     };
-    verdict.filter(RouteVerdict::is_denial)
+    let of_hidden_tools = || policy.tool_denial().filter(|_| meta.hides_tool_calls);
+    verdict
+        .filter(RouteVerdict::is_denial)
+        .or_else(of_hidden_tools)
 }
 
 /// A tool that a reply asks for, and the route that denies it.

@@ -5,13 +5,15 @@ use serde_json::Value;
 use crate::{INJECT_LABEL, Labels};
 
 /// A variable or a Secret that has one of these words in its name is there to reach a model.
-const VENDORS: &str = "openai anthropic claude genai vertexai bedrock mistral cohere groq xai deepseek openrouter \
+const VENDORS: &str = "openai anthropic claude genai vertexai mistral cohere groq xai deepseek openrouter \
     togetherai fireworks perplexity cerebras sambanova dashscope moonshot zhipuai zhipu minimax qianfan \
     voyage ollama litellm portkey langchain langsmith langfuse llm";
 /// These say as much, although some of their words have other uses.
-const VARIABLES: [&str; 6] = [
+const VARIABLES: [&str; 8] = [
     "GEMINI_API_KEY",
     "TOGETHER_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "BEDROCK_MODEL_ID",
     "CO_API_KEY",
     "ARK_API_KEY",
     "AZURE_AI_API_KEY",

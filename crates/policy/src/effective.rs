@@ -25,7 +25,7 @@ use crate::policy::{Policy, UNINSTALL_FLOOR_UID};
 use crate::prices::{PriceList, TokenPrices};
 use crate::provider::ProviderSpec;
 use crate::redaction::{RedactionSchema, RedactionSchemaSpec};
-use crate::route::{Gateway, Route, RouteAction, RouteInput, RouteMatch};
+use crate::route::{GatewayWorkload, Route, RouteAction, RouteInput, RouteMatch};
 use crate::sampling::{AnomalySignals, Sampling, is_sampled};
 use crate::spec::TracePolicySpec;
 
@@ -150,7 +150,7 @@ impl EffectivePolicy {
 
     /// Returns what the policies together say about one call.
     pub fn capture_policy(&self, call: &RouteInput<'_>) -> CapturePolicy {
-        capture::resolve(self, call.tool, |route| route.matcher.matches(call))
+        capture::resolve(self, call.tool, |route| route.matches(call))
     }
 
     /// Returns the same for a stored call, given its [`CapturePolicy::route`].
@@ -286,7 +286,7 @@ impl EffectivePolicy {
     }
 
     /// Returns each gateway that a floor declares, with the route that leads to it.
-    pub fn gateways(&self) -> impl Iterator<Item = (&RouteMatch, &Gateway)> {
+    pub fn gateways(&self) -> impl Iterator<Item = (&RouteMatch, &GatewayWorkload)> {
         let routes = self
             .cluster_policies()
             .flat_map(|policy| &policy.spec.routes);
@@ -294,7 +294,7 @@ impl EffectivePolicy {
     }
 
     /// Returns the gateway that a call goes to, even if an earlier route matches the call too.
-    pub fn gateway_for(&self, call: &RouteInput<'_>) -> Option<&Gateway> {
+    pub fn gateway_for(&self, call: &RouteInput<'_>) -> Option<&GatewayWorkload> {
         let (_, gateway) = self.gateways().find(|(matcher, _)| matcher.matches(call))?;
         Some(gateway)
     }
@@ -350,7 +350,7 @@ impl EffectivePolicy {
                 .route(call)
                 .is_some_and(|route| route.action() != RouteAction::Allow)
         };
-        routes.any(|route| route.matcher.matches(call)) || self.policies.iter().any(objects)
+        routes.any(|route| route.matches(call)) || self.policies.iter().any(objects)
     }
 
     /// Returns the matchers of the routes in a span's `tracekeep.route`.

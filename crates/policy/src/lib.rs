@@ -56,7 +56,7 @@ pub use prices::{PriceList, PriceListSpec, TokenPrices};
 pub use provider::{ApiFormat, ProviderApi, ProviderSpec};
 pub use redaction::{BUILT_IN_SCHEMAS, RedactionSchema, RedactionSchemaSpec};
 pub use retention::Lifetimes;
-pub use route::{ContentMode, Gateway, Risk, Route, RouteAction, RouteInput, RouteMatch};
+pub use route::{ContentMode, GatewayWorkload, Risk, Route, RouteAction, RouteInput, RouteMatch};
 pub use sampling::AnomalySignals;
 pub use selector::{Labels, PodLabels, Selector};
 pub use spec::TracePolicySpec;

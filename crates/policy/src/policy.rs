@@ -223,10 +223,7 @@ impl Policy {
 
     /// Returns the first of the policy's own routes that matches the call.
     pub(crate) fn route(&self, call: &RouteInput<'_>) -> Option<&Route> {
-        self.spec
-            .routes
-            .iter()
-            .find(|route| route.matcher.matches(call))
+        self.spec.routes.iter().find(|route| route.matches(call))
     }
 
     pub(crate) fn preset_routes(&self) -> impl Iterator<Item = &Route> {

@@ -10,6 +10,8 @@ use crate::glob::{HostGlob, NameGlob, PathGlob};
 use crate::number::Percent;
 use crate::retention::RetentionSpec;
 
+const MAX_MODEL_PREFIXES: usize = 8;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Route {
     /// The route's name, which matching spans have in the attribute tracekeep.route. It must be unique
@@ -27,7 +29,7 @@ pub struct Route {
     /// The workload that serves this route's hosts, if it is a gateway to models and has a sidecar too. A
     /// call through it is then counted once, to the agent. Only a ClusterTracePolicy can set this.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gateway: Option<Gateway>,
+    pub gateway: Option<GatewayWorkload>,
     /// High stores the text of every turn that makes a call on this route. Default: Normal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub risk: Option<Risk>,
@@ -84,7 +86,7 @@ pub struct RouteSampling {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Gateway {
+pub struct GatewayWorkload {
     /// The namespace of the gateway's pods.
     #[schemars(length(min = 1, max = 63))]
     pub namespace: String,
@@ -169,6 +171,27 @@ impl Route {
 
     pub(crate) fn denies(&self) -> bool {
         self.action() == RouteAction::Deny
+    }
+
+    pub(crate) fn denies_tools(&self) -> bool {
+        self.denies() && self.matcher.has_only_tools()
+    }
+
+    /// A model that is denied is denied under a vendor's prefix too, as in `openai/o3` or `us.meta.llama4`.
+    pub(crate) fn matches(&self, call: &RouteInput<'_>) -> bool {
+        let model = call
+            .model
+            .filter(|_| self.action() != RouteAction::Allow)
+            .unwrap_or_default();
+        let prefix_ends = model.rmatch_indices(['/', '.']).take(MAX_MODEL_PREFIXES);
+        let mut bare_names = prefix_ends.map(|(index, _)| &model[index + 1..]);
+        self.matcher.matches(call)
+            || bare_names.any(|name| {
+                self.matcher.matches(&RouteInput {
+                    model: Some(name),
+                    ..*call
+                })
+            })
     }
 
     /// Returns whether the route does nothing but allow or deny hosts, which takes only their names.

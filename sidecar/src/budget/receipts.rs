@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracekeep_genai::{ContentSlot, Document, Message, MessageRole, Part, Request, RequestHead};
 use tracekeep_pipeline::route_input;
-use tracekeep_policy::{EffectivePolicy, Gateway, RouteInput};
+use tracekeep_policy::{EffectivePolicy, GatewayWorkload, RouteInput};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::receipt::{self, Fingerprint, LIFETIME, Receipt};
+use tracekeep_protocol::receipt::{self, LIFETIME, QuestionHash, Receipt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::control::StoreClient;
@@ -33,16 +33,16 @@ pub(crate) struct Receipts {
 #[derive(Default)]
 struct ReceiptState {
     /// The receipts of calls that failed, which the gateway may try again.
-    unused: VecDeque<(Fingerprint, Instant)>,
+    unused: VecDeque<(QuestionHash, Instant)>,
     failed_at: Option<Instant>,
 }
 
 /// How a model call stands to the gateways.
 pub(crate) struct GatewayHop {
-    pub(crate) fingerprint: Fingerprint,
+    pub(crate) question_hash: QuestionHash,
     /// True if this pod is a gateway.
     is_from_gateway: bool,
-    to: Option<Gateway>,
+    to: Option<GatewayWorkload>,
 }
 
 impl Receipts {
@@ -68,7 +68,7 @@ impl Receipts {
         });
         let is_from_gateway = policy.gateways().any(|(_, gateway)| self.is_own(gateway));
         (request.meta.is_paid() && (is_from_gateway || to.is_some())).then(|| GatewayHop {
-            fingerprint: fingerprint(request),
+            question_hash: question_hash(request),
             is_from_gateway,
             to: to.cloned(),
         })
@@ -77,44 +77,44 @@ impl Receipts {
     /// Returns true if an agent's sidecar has counted the call.
     pub(crate) async fn redeem(&self, hop: &GatewayHop) -> bool {
         hop.is_from_gateway
-            && (self.take_unused(hop.fingerprint)
-                || self.post(receipt::REDEEM_PATH, &hop.fingerprint).await == Some(true))
+            && (self.take_unused(hop.question_hash)
+                || self.post(receipt::REDEEM_PATH, &hop.question_hash).await == Some(true))
     }
 
     /// Tells the call's gateway, if it goes to one, that it is counted.
     pub(crate) async fn issue(&self, hop: GatewayHop) {
         if let Some(gateway) = hop.to {
-            let fingerprint = hop.fingerprint;
+            let question_hash = hop.question_hash;
             self.post::<()>(
                 receipt::PATH,
                 &Receipt {
                     gateway,
-                    fingerprint,
+                    question_hash,
                 },
             )
             .await;
         }
     }
 
-    pub(crate) fn keep_for_retry(&self, fingerprint: Fingerprint) {
+    pub(crate) fn keep_for_retry(&self, question_hash: QuestionHash) {
         let unused = &mut self.lock().unused;
         if unused.len() == MAX_UNUSED {
             unused.pop_front();
         }
-        unused.push_back((fingerprint, Instant::now()));
+        unused.push_back((question_hash, Instant::now()));
     }
 
-    fn take_unused(&self, wanted: Fingerprint) -> bool {
+    fn take_unused(&self, wanted: QuestionHash) -> bool {
         let unused = &mut self.lock().unused;
         unused.retain(|(_, since)| since.elapsed() < LIFETIME);
         let index = unused
             .iter()
-            .position(|(fingerprint, _)| *fingerprint == wanted);
+            .position(|(question_hash, _)| *question_hash == wanted);
         index.and_then(|index| unused.remove(index)).is_some()
     }
 
     /// This only spares other pods the question. The store goes by the credential.
-    fn is_own(&self, gateway: &Gateway) -> bool {
+    fn is_own(&self, gateway: &GatewayWorkload) -> bool {
         let learn = || {
             self.store
                 .identity()
@@ -150,7 +150,7 @@ impl Receipts {
 }
 
 /// A gateway may change the model, the API and the system prompt, but it passes the user's last words on.
-fn fingerprint(request: &Request<'_>) -> Fingerprint {
+fn question_hash(request: &Request<'_>) -> QuestionHash {
     let inputs = request
         .content
         .iter()
@@ -165,5 +165,5 @@ fn fingerprint(request: &Request<'_>) -> Fingerprint {
         }),
         _ => None,
     });
-    xxh3_64(question.unwrap_or_default().trim().as_bytes()) as Fingerprint
+    xxh3_64(question.unwrap_or_default().trim().as_bytes()) as QuestionHash
 }

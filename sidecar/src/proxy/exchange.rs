@@ -167,7 +167,7 @@ impl Exchange {
         if !Box::pin(receipts.redeem(&hop)).await {
             self.check_budgets(admission).await?;
         } else if let Some(response) = self.lock().response() {
-            response.redeemed = Some((receipts.clone(), hop.fingerprint));
+            response.redeemed = Some((receipts.clone(), hop.question_hash));
         }
         Box::pin(receipts.issue(hop)).await;
         Ok(())

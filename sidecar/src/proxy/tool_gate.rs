@@ -1,7 +1,7 @@
 //! Keeps a model's request for a denied tool from the agent.
 //!
-//! A stream of server-sent events passes an event at a time, and ends in an error at the first one
-//! that names a denied tool. Any other response is held whole, and then passes or is refused.
+//! A stream of server-sent events passes an event at a time, until one names a denied tool. The rest
+//! is read for its usage, and the client gets an error in its place. Any other response is held whole, and then passes or is refused.
 
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ pub(super) struct ToolGate {
     held: Vec<u8>,
     /// The names of the tools that have been judged, joined.
     judged_names: String,
-    is_closed: bool,
+    /// A client hangs up at an error, so it gets this one only when the stream ends.
+    rejection: Option<Rejection>,
 }
 
 impl PendingGate {
@@ -56,7 +57,7 @@ impl PendingGate {
             call: self,
             held: Vec::new(),
             judged_names: String::new(),
-            is_closed: false,
+            rejection: None,
         }
     }
 }
@@ -75,7 +76,7 @@ impl ToolGate {
     /// Takes more of a stream, and adds to `passed` what the client is to get.
     pub(super) fn push(&mut self, bytes: &[u8], passed: &mut Vec<u8>) {
         for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-            if self.is_closed {
+            if self.rejection.is_some() {
                 return;
             }
             self.held.extend_from_slice(line);
@@ -92,22 +93,21 @@ impl ToolGate {
 
     /// Ends a stream, whose last event may have had no blank line after it.
     pub(super) fn finish(&mut self, passed: &mut Vec<u8>) {
-        if !self.is_closed {
+        if self.rejection.is_none() {
             let event = std::mem::take(&mut self.held);
             let rejection = self.read(&event).or_else(|| self.finish_reading());
             self.pass(&event, rejection, passed);
-            self.is_closed = true;
+        }
+        if let Some(rejection) = &self.rejection {
+            passed.extend_from_slice(rejection.stream_event(self.call.format).as_bytes());
         }
     }
 
     fn pass(&mut self, event: &[u8], rejection: Option<Rejection>, passed: &mut Vec<u8>) {
-        match rejection {
-            Some(rejection) => {
-                passed.extend_from_slice(rejection.stream_event(self.call.format).as_bytes());
-                self.is_closed = true;
-            }
-            None => passed.extend_from_slice(event),
+        if rejection.is_none() {
+            passed.extend_from_slice(event);
         }
+        self.rejection = rejection;
     }
 
     /// Takes whole events, and returns the rejection if the client must not get them.

@@ -4,8 +4,8 @@ CREATE TABLE receipts (
     cluster TEXT NOT NULL,
     gateway_namespace TEXT NOT NULL,
     gateway_workload TEXT NOT NULL,
-    fingerprint BIGINT NOT NULL,
+    question_hash BIGINT NOT NULL,
     expires_at BIGINT NOT NULL
 );
-CREATE INDEX receipts_by_fingerprint ON receipts (fingerprint, expires_at);
+CREATE INDEX receipts_by_question ON receipts (question_hash, expires_at);
 CREATE INDEX receipts_by_expiry ON receipts (expires_at);

@@ -2,7 +2,7 @@
 
 use sqlx::{AnyPool, Result, query};
 use tracekeep_protocol::credential::{Identity, random_token};
-use tracekeep_protocol::receipt::{Fingerprint, LIFETIME, Receipt};
+use tracekeep_protocol::receipt::{LIFETIME, QuestionHash, Receipt};
 
 /// Another replica may redeem the same receipt first, and another is then tried.
 const MAX_ATTEMPTS: usize = 16;
@@ -18,7 +18,7 @@ pub(super) async fn insert(
         .bind(&sender.cluster)
         .bind(&receipt.gateway.namespace)
         .bind(&receipt.gateway.workload)
-        .bind(i64::from(receipt.fingerprint))
+        .bind(i64::from(receipt.question_hash))
         .bind(now + LIFETIME.as_secs() as i64)
         .execute(state)
         .await?;
@@ -29,12 +29,12 @@ pub(super) async fn insert(
 pub(super) async fn redeem(
     state: &AnyPool,
     gateway: &Identity,
-    fingerprint: Fingerprint,
+    question_hash: QuestionHash,
     now: i64,
 ) -> Result<bool> {
     for _ in 0..MAX_ATTEMPTS {
         let found: Option<String> = sqlx::query_scalar(include_str!("receipts/any_match.sql"))
-            .bind(i64::from(fingerprint))
+            .bind(i64::from(question_hash))
             .bind(now)
             .bind(&gateway.cluster)
             .bind(&gateway.namespace)

@@ -28,7 +28,8 @@ impl CallRecord<'_> {
     /// never reached it, used nothing.
     pub fn usage(&self, negotiated_rates: NegotiatedRates<'_>) -> Option<CallUsage> {
         let uses_model = self.meta.operation.uses_model();
-        let is_metered = uses_model || self.meta.model.is_some();
+        // The reply to a job reports what was spent before, or what would be.
+        let is_metered = uses_model || (self.meta.model.is_some() && !self.meta.is_unmetered);
         let was_refused = matches!(self.termination, Termination::Denied(_))
             && !self.termination.has_whole_response();
         if !is_metered || was_refused {

@@ -151,8 +151,8 @@ impl RealtimeSession {
         self.cancel(call);
     }
 
-    /// Another model transcribes the user, at a price of its own. The words also belong to the call
-    /// that answers them.
+    /// Another model transcribes the user, at a price of its own. The words go only to the call that
+    /// answers them, so that its route decides whether they are kept.
     fn on_transcript(&mut self, message: Json<'_>, steps: &mut Steps<'_>) {
         let text = message.get("transcript").str();
         match self.open.last() {
@@ -163,7 +163,7 @@ impl RealtimeSession {
             &media::FORMAT,
             json!({"model": self.transcription_model}).to_string(),
         );
-        let transcript = json!({"text": text, "usage": message.get("usage").to_value()});
+        let transcript = json!({"usage": message.get("usage").to_value()});
         steps.push(SessionStep::Event(call, transcript.to_string()));
         steps.push(SessionStep::End(call));
     }

@@ -75,7 +75,7 @@ pub(super) fn enter_turn(
     turn.pin()
 }
 
-/// Keeps each turn that could have made a high-risk or denied call, and returns whether there was any.
+/// Keeps each turn that could have made a high-risk call, and returns whether there was any.
 pub(super) fn keep_suspects(
     suspects: Vec<(Suspect, TurnPin)>,
     capture: &CapturePolicy,
@@ -83,17 +83,12 @@ pub(super) fn keep_suspects(
     turns: &mut TurnTable,
     context: &mut TurnContext<impl Sink>,
 ) -> bool {
-    let reason = if capture.high_risk {
-        KeepReason::PossiblyHighRisk
-    } else {
-        KeepReason::Denied
-    };
     let mut has_any = false;
     for (suspect, _pin) in suspects {
         if correlator.is_still_suspect(&suspect)
             && let Some(turn) = turns.find(&suspect.trace_id)
         {
-            turn.keep(Some(reason), capture, context);
+            turn.keep(Some(KeepReason::PossiblyHighRisk), capture, context);
             has_any = true;
         }
     }

@@ -127,7 +127,7 @@ impl CallTracker {
         pin
     }
 
-    /// Places any other call. If it is high risk or denied, and has no known turn, the turns that could be its
+    /// Places any other call. If it is high risk and has no known turn, the turns that could be its
     /// own are pinned until that is settled.
     fn open_other(
         &mut self,
@@ -141,7 +141,7 @@ impl CallTracker {
         let mut placement = self
             .place_fetch(&to_place)
             .or_else(|| self.correlator.place_other(&to_place));
-        if placement.is_none() && (call.capture.high_risk || call.capture.is_denied()) {
+        if placement.is_none() && call.capture.high_risk {
             for suspect in self.correlator.suspects(&to_place) {
                 self.file_first_call(suspect.trace_id, turns, context);
                 let turn = turns.find(&suspect.trace_id);

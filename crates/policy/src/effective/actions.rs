@@ -40,8 +40,12 @@ impl EffectivePolicy {
 
     /// Returns whether a model's request for some tool must be kept from the agent.
     pub fn denies_tools(&self) -> bool {
-        self.own_routes()
-            .any(|route| route.denies() && route.matcher.has_only_tools())
+        self.own_routes().any(Route::denies_tools)
+    }
+
+    /// Returns a route that denies some tool, for a call whose requests for tools cannot be seen.
+    pub fn tool_denial(&self) -> Option<RouteVerdict> {
+        self.verdict(Route::denies_tools)
     }
 
     /// Judges a connection that is not read, by the routes that list nothing but hosts. With
@@ -72,7 +76,7 @@ impl EffectivePolicy {
             } else {
                 matcher.tools.is_empty()
             };
-            matcher.matches(call) || (route.denies() && may_match && matcher.matches_head(call))
+            route.matches(call) || (route.denies() && may_match && matcher.matches_head(call))
         })
     }
 
@@ -82,7 +86,7 @@ impl EffectivePolicy {
         self.verdict(|route| {
             let matcher = &route.matcher;
             let may_allow = opening.model.is_none() && !route.denies() && matcher.tools.is_empty();
-            matcher.matches(opening) || (may_allow && matcher.matches_head(opening))
+            route.matches(opening) || (may_allow && matcher.matches_head(opening))
         })
     }
 

@@ -13,7 +13,7 @@ use tracekeep_genai::{
 use tracekeep_model::Operation;
 use tracekeep_pipeline::{ResponseCaptured, RpcResponseCaptured, request_denial};
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_protocol::receipt::Fingerprint;
+use tracekeep_protocol::receipt::QuestionHash;
 
 use crate::budget::{CallDemand, FollowedCall, GatewayHop, Permit, Receipts};
 use crate::panics::catch_panic;
@@ -32,7 +32,7 @@ pub(super) struct ResponseInFlight {
     pub(super) pending_admission: Option<Box<PendingAdmission>>,
     pub(super) gateway_hop: Option<GatewayHop>,
     /// The receipt by which this pod, a gateway, knows that its caller has counted the call.
-    pub(super) redeemed: Option<(Arc<Receipts>, Fingerprint)>,
+    pub(super) redeemed: Option<(Arc<Receipts>, QuestionHash)>,
     pub(super) permit: Option<Permit>,
     /// The call's place in its turn, if some budget counts by turn or by conversation.
     pub(super) followed: Option<FollowedCall>,
@@ -148,14 +148,14 @@ impl ResponseInFlight {
         if let Some(followed) = self.followed.take() {
             self.show_reply_to(&followed);
         }
-        if let Some((receipts, fingerprint)) = self.redeemed.take() {
+        if let Some((receipts, question_hash)) = self.redeemed.take() {
             self.captured.is_counted_elsewhere = true;
             let is_success = self
                 .captured
                 .status
                 .is_some_and(|status| status.is_success());
             if !is_success {
-                receipts.keep_for_retry(fingerprint);
+                receipts.keep_for_retry(question_hash);
             }
         }
         self.captured.duration = duration;

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use tracekeep_protocol::budget::{LeaseSync, LeaseSyncResponse, MAX_SYNC_BYTES, SYNC_PATH};
 use tracekeep_protocol::ingest::{self, BatchAck, MAX_BATCH_BYTES, NamespaceKey};
 use tracekeep_protocol::recall::{self, RecallSubscription};
-use tracekeep_protocol::receipt::{self, Fingerprint, Receipt};
+use tracekeep_protocol::receipt::{self, QuestionHash, Receipt};
 use tracekeep_service::ErrorChain;
 
 use super::run_to_completion;
@@ -97,12 +97,12 @@ async fn add_receipt(
 async fn redeem_receipt(
     State(app): SharedState,
     IngestIdentity(gateway): IngestIdentity,
-    Json(fingerprint): Json<Fingerprint>,
+    Json(question_hash): Json<QuestionHash>,
 ) -> HttpResult<Json<bool>> {
     Ok(Json(
         app.services
             .ledger
-            .redeem_receipt(&gateway, fingerprint)
+            .redeem_receipt(&gateway, question_hash)
             .await?,
     ))
 }

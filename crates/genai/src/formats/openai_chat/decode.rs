@@ -181,6 +181,9 @@ pub(crate) fn read_event(StreamEvent { name, data, .. }: StreamEvent<'_>, reply:
     if name == "error" || data.has("error") {
         reply.set_error(data);
     }
+    if let Some(error) = data.at("Response.Error").non_null() {
+        reply.set_error_with_code(error.get("Code"), error.get("Message"));
+    }
     read_status_in_body(data, reply);
     reply.set_id_and_model(data.get("id"), data.get("model"));
     update_text(&mut reply.service_tier, data.get("service_tier"));

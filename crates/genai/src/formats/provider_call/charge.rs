@@ -14,6 +14,8 @@ pub(crate) enum Charge {
     Paid,
     /// The call starts work whose usage the sidecar never sees.
     Unmetered,
+    /// The call starts unmetered work in which a model may ask the agent for tools.
+    Conversation,
 }
 
 /// One section of `paths.txt`.
@@ -32,6 +34,7 @@ static LISTS: LazyLock<Vec<PathList>> = LazyLock::new(|| {
             lists.push(PathList {
                 charge: match words.next() {
                     Some("free") => Charge::Free,
+                    Some("conversation") => Charge::Conversation,
                     _ => Charge::Unmetered,
                 },
                 providers: words.collect(),
@@ -51,7 +54,9 @@ impl Charge {
         }
         if head.is_websocket() {
             // The calls of a session that can be read are charged one by one.
-            return head.session_api().map_or(Self::Unmetered, |_| Self::Free);
+            return head
+                .session_api()
+                .map_or(Self::Conversation, |_| Self::Free);
         }
         if [Method::GET, Method::HEAD, Method::OPTIONS, Method::DELETE].contains(&head.method) {
             return Self::Free;
@@ -69,7 +74,9 @@ impl Charge {
     fn of_grpc_method(path: &str) -> Self {
         let method = path.rsplit('/').next().unwrap_or_default();
         let starts_with_any = |verbs: &[&str]| verbs.iter().any(|verb| method.starts_with(verb));
-        if method.ends_with("Job") && method.starts_with("Create") || method.contains("Bidi") {
+        if method.contains("Bidi") || method == "StartDeferredCompletion" {
+            Self::Conversation
+        } else if method.ends_with("Job") && method.starts_with("Create") {
             Self::Unmetered
         } else if starts_with_any(&["Get", "List", "Delete", "Cancel", "Wait", "Tokenize"])
             && !method.contains("Completion")

@@ -14,21 +14,21 @@ pub(super) fn read_request<'a>(
     body: &'a [u8],
 ) -> Result<Request<'a>, UnreadableReason> {
     let mut request = Request::new(Operation::Other);
-    // The reply to a free call or a job reports what was spent before, or what would be.
-    match Charge::of(head) {
-        Charge::Free => {}
-        Charge::Unmetered => request.meta.is_unmetered = true,
-        Charge::Paid => {
-            let body = SplitBody::read(body, &[], &[]).ok();
-            let model = body.and_then(|body| body.settings().get("model").scalar_string());
-            // Usage is recorded only for a call that has a model, so an unknown one gets an empty name.
-            request.meta.model = Some(
-                model
-                    .or_else(|| gemini::model_in_path(head))
-                    .unwrap_or_default(),
-            );
-        }
+    let charge = Charge::of(head);
+    // The reply to a free call reports what was spent before, or what would be.
+    if charge == Charge::Free {
+        return Ok(request);
     }
+    let meta = &mut request.meta;
+    meta.is_unmetered = charge != Charge::Paid;
+    meta.hides_tool_calls = charge == Charge::Conversation;
+
+    let json = SplitBody::read(body, &[], &[]).ok();
+    meta.unreadable = (json.is_none() && !body.is_empty()).then_some(UnreadableReason::UnknownApi);
+    let model = json.and_then(|body| body.settings().get("model").scalar_string());
+    // Usage is recorded only for a call that has a model, so an unknown one gets an empty name.
+    let unknown = (charge == Charge::Paid).then(String::new);
+    meta.model = model.or_else(|| gemini::model_in_path(head)).or(unknown);
     Ok(request)
 }
 
