@@ -74,7 +74,10 @@ impl Sidecar {
         let bypasses = watch_bypasses(config, &policy, &metrics);
         let leases = LeaseTable::new(run, config.export.lease_time, SystemTime::now());
         let key = settings.key.clone();
-        let receipts = control.store.clone().map(Receipts::new);
+        let receipts = control
+            .store
+            .clone()
+            .map(|store| Receipts::new(store, metrics.clone()));
         let admission =
             AdmissionController::new(policy.clone(), key, leases, receipts, metrics.clone());
         let ledger = match &control.store {

@@ -18,7 +18,7 @@ use tracekeep_protocol::budget::{
     Account, BudgetUsage, LeaseGrant, LeaseSync, LeaseSyncResponse, MAX_REPORTS,
 };
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::receipt::{QuestionHash, Receipt};
+use tracekeep_protocol::receipt::{QuestionHash, Receipt, ReceiptId};
 use tracekeep_service::ErrorChain;
 
 use self::epoch::ServiceEpoch;
@@ -105,6 +105,10 @@ impl Ledger {
         question_hash: QuestionHash,
     ) -> DbResult<bool> {
         Ok(receipts::redeem(&self.state, gateway, question_hash, clock::now()).await?)
+    }
+
+    pub(crate) async fn withdraw_receipt(&self, id: ReceiptId) -> DbResult<bool> {
+        Ok(receipts::delete(&self.state, &id.to_string()).await?)
     }
 
     /// Returns the current window of each budget, with the `top` partitions that have spent most.

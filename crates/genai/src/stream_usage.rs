@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::RequestHead;
 use crate::json::with_json;
 use crate::request::JsonSplitter;
+use crate::{Provider, RequestHead};
 
 /// Older versions of Azure's API refuse a request that has `stream_options`.
 const FIRST_AZURE_VERSION: &str = "2024-09";
@@ -17,13 +17,12 @@ const MAX_HELD_BYTES: usize = 16 << 10;
 
 /// Returns true if this request's body should be offered to [`with_usage_option`]. Other vendors
 /// are left alone, because most send usage unasked and some refuse the option.
-pub fn may_omit_usage(head: &RequestHead) -> bool {
+pub fn may_omit_usage(head: &RequestHead, is_to_gateway: bool) -> bool {
     let version =
         form_urlencoded::parse(head.query.as_bytes()).find(|(key, _)| key == "api-version");
+    let is_openai = |provider: &Provider| matches!(&*provider.name, "openai" | "azure.ai.openai");
     head.posts_to("/chat/completions")
-        && head
-            .provider()
-            .is_some_and(|provider| matches!(&*provider.name, "openai" | "azure.ai.openai"))
+        && (is_to_gateway || head.provider().is_some_and(is_openai))
         && version.is_none_or(|(_, version)| *version >= *FIRST_AZURE_VERSION)
         && !head.headers.contains_key("content-encoding")
 }

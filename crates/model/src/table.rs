@@ -178,6 +178,7 @@ macro_rules! span_fields {
             REPORTED_CALL, reported_call: bool = "tracekeep.reported.call";
             /// The span that already counts this one's work.
             REPEATS, repeats: Text = "tracekeep.repeats";
+            UNCOUNTED_COST, uncounted_cost: Usd = "tracekeep.uncounted_cost.usd";
         }
     };
 }

@@ -293,6 +293,11 @@ impl EffectivePolicy {
         routes.filter_map(|route| Some((&route.matcher, route.gateway.as_ref()?)))
     }
 
+    pub fn is_gateway_host(&self, host: &str, port: u16) -> bool {
+        let mut hosts = self.gateways().flat_map(|(matcher, _)| &matcher.hosts);
+        hosts.any(|glob| glob.matches(host, port))
+    }
+
     /// Returns the gateway that a call goes to, even if an earlier route matches the call too.
     pub fn gateway_for(&self, call: &RouteInput<'_>) -> Option<&GatewayWorkload> {
         let (_, gateway) = self.gateways().find(|(matcher, _)| matcher.matches(call))?;

@@ -31,6 +31,8 @@ pub enum DroppedItem {
     ReportedBatch,
     /// An evaluation result that the agent sent over OTLP.
     Evaluation,
+    /// The receipt of a call through a gateway, which may then be counted twice.
+    Receipt,
 }
 
 /// Why it was lost.
@@ -54,6 +56,7 @@ pub enum DropReason {
     TooLarge,
     TurnTooLong,
     Unmatched,
+    Unreachable,
     Unreadable,
 }
 
@@ -75,6 +78,7 @@ impl DroppedItem {
             Self::RpcResponse => "answer",
             Self::ReportedBatch => "reported_batch",
             Self::Evaluation => "evaluation",
+            Self::Receipt => "receipt",
         }
     }
 }
@@ -100,6 +104,7 @@ impl DropReason {
             Self::TooLarge => "too_large",
             Self::TurnTooLong => "turn_too_long",
             Self::Unmatched => "unmatched",
+            Self::Unreachable => "unreachable",
             Self::Unreadable => "unreadable",
         }
     }

@@ -37,7 +37,9 @@ pub(crate) fn response_body(exchange: &RawExchange) -> Vec<u8> {
 /// keeps that chunk from a client that did not ask for it.
 pub(crate) fn relayed_response(exchange: &RawExchange, request: &ParsedRequest) -> EncodedBody {
     let body = response_body(exchange);
-    if !may_omit_usage(&request.head) || with_usage_option(&request.body).is_none() {
+    let may_be_gateway = request.head.provider().is_none();
+    if !may_omit_usage(&request.head, may_be_gateway) || with_usage_option(&request.body).is_none()
+    {
         return EncodedBody::new(&exchange.content_type, body);
     }
     let mut filter = UsageChunkFilter::default();

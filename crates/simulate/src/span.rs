@@ -75,8 +75,8 @@ impl SimulatedSpan {
     /// that it repeats.
     pub(crate) fn is_sampled_with_another(&self, capture: &CapturePolicy) -> bool {
         let attributes = &self.span.attributes;
-        let follows_our_span =
-            attributes.reported_trace_id.is_some() || attributes.repeats.is_some();
+        let follows_our_span = attributes.reported_trace_id.is_some()
+            || (attributes.repeats.is_some() && self.is_reported());
         follows_our_span || (self.is_inferred(Operation::ExecuteTool) && capture.route.is_none())
     }
 

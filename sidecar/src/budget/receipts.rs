@@ -3,7 +3,7 @@
 //! If the store cannot be asked, the call goes ahead and both sidecars count it.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,23 +11,28 @@ use http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracekeep_genai::{ContentSlot, Document, Message, MessageRole, Part, Request, RequestHead};
-use tracekeep_pipeline::route_input;
+use tracekeep_pipeline::{PipelineMetrics, route_input};
 use tracekeep_policy::{EffectivePolicy, GatewayWorkload, RouteInput};
 use tracekeep_protocol::credential::Identity;
-use tracekeep_protocol::receipt::{self, LIFETIME, QuestionHash, Receipt};
+use tracekeep_protocol::drops::{DropReason, DroppedItem};
+use tracekeep_protocol::receipt::{self, QuestionHash, Receipt, ReceiptId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::control::StoreClient;
+use crate::metrics::SidecarMetrics;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure, calls do not wait for the store again for this long.
-const PAUSE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(2);
+/// A gateway tries a failed call again within this time.
+const RETRY_WINDOW: Duration = Duration::from_secs(10);
 const MAX_UNUSED: usize = 1024;
 
 pub(crate) struct Receipts {
     store: StoreClient,
     identity: OnceLock<Identity>,
     state: Mutex<ReceiptState>,
+    metrics: Arc<SidecarMetrics>,
 }
 
 #[derive(Default)]
@@ -46,11 +51,12 @@ pub(crate) struct GatewayHop {
 }
 
 impl Receipts {
-    pub(crate) fn new(store: StoreClient) -> Self {
+    pub(crate) fn new(store: StoreClient, metrics: Arc<SidecarMetrics>) -> Self {
         Self {
             store,
             identity: OnceLock::new(),
             state: Mutex::default(),
+            metrics,
         }
     }
 
@@ -82,18 +88,20 @@ impl Receipts {
     }
 
     /// Tells the call's gateway, if it goes to one, that it is counted.
-    pub(crate) async fn issue(&self, hop: GatewayHop) {
-        if let Some(gateway) = hop.to {
-            let question_hash = hop.question_hash;
-            self.post::<()>(
-                receipt::PATH,
-                &Receipt {
-                    gateway,
-                    question_hash,
-                },
-            )
-            .await;
-        }
+    pub(crate) async fn issue(&self, hop: GatewayHop) -> Option<ReceiptId> {
+        let receipt = Receipt {
+            id: fastrand::u64(..),
+            gateway: hop.to?,
+            question_hash: hop.question_hash,
+        };
+        self.post::<()>(receipt::PATH, &receipt).await?;
+        Some(receipt.id)
+    }
+
+    /// A gateway that refused the call, or answered from its cache, must not use the receipt for another.
+    pub(crate) fn withdraw(self: Arc<Self>, id: ReceiptId) {
+        // The task ends within `TIMEOUT`, and if it fails the receipt expires.
+        tokio::spawn(async move { self.post::<bool>(receipt::WITHDRAW_PATH, &id).await });
     }
 
     pub(crate) fn keep_for_retry(&self, question_hash: QuestionHash) {
@@ -106,7 +114,7 @@ impl Receipts {
 
     fn take_unused(&self, wanted: QuestionHash) -> bool {
         let unused = &mut self.lock().unused;
-        unused.retain(|(_, since)| since.elapsed() < LIFETIME);
+        unused.retain(|(_, since)| since.elapsed() < RETRY_WINDOW);
         let index = unused
             .iter()
             .position(|(question_hash, _)| *question_hash == wanted);
@@ -127,9 +135,20 @@ impl Receipts {
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Option<T> {
-        if self.lock().failed_at.is_some_and(|at| at.elapsed() < PAUSE) {
-            return None;
+        let is_paused = self.lock().failed_at.is_some_and(|at| at.elapsed() < PAUSE);
+        let answer = if is_paused {
+            None
+        } else {
+            self.try_post(path, body).await
+        };
+        if answer.is_none() && path != receipt::WITHDRAW_PATH {
+            self.metrics
+                .record_drop(DroppedItem::Receipt, DropReason::Unreachable);
         }
+        answer
+    }
+
+    async fn try_post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Option<T> {
         let exchange = async {
             let request = self.store.request(Method::POST, path).await?.json(body);
             anyhow::Ok(request.send().await?.error_for_status()?.json().await?)

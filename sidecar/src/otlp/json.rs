@@ -54,3 +54,31 @@ fn respell_number(key: &str, field: &mut Value) {
         *field = number.into();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry_proto::tonic::trace::v1::Span;
+
+    use super::*;
+
+    #[test]
+    fn one_odd_value_does_not_cost_the_span() {
+        let values = json!([{"arrayValue": {}}, {"kvlistValue": {"values": null}}, {"doubleValue": "NaN"}, {"doubleValue": "1.5"}]);
+        let as_attribute = |value| json!({"key": "k", "value": value});
+        let attributes: Vec<_> = values
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(as_attribute)
+            .collect();
+        let body = json!({"name": "step", "flags": "256", "attributes": attributes}).to_string();
+
+        let span: Span = parse(body.as_bytes()).unwrap();
+        assert_eq!((span.flags, span.attributes.len()), (256, 4));
+        assert_eq!(
+            json!(span.attributes[2].value),
+            json!({"stringValue": "NaN"})
+        );
+        assert_eq!(json!(span.attributes[3].value), json!({"doubleValue": 1.5}));
+    }
+}

@@ -41,7 +41,9 @@ impl CallPlan {
             proxy.metrics.record_unrecorded_request(&head.host);
         }
         declare_provider(&policy, &mut head);
-        let wants_usage = is_traced && policy.requests_stream_usage() && may_omit_usage(&head);
+        let is_to_gateway = policy.is_gateway_host(&head.host, head.port);
+        let wants_usage =
+            is_traced && policy.requests_stream_usage() && may_omit_usage(&head, is_to_gateway);
         let is_bidirectional =
             headers::is_bidirectional(&head.headers) && recognise_grpc(&head).is_none();
 

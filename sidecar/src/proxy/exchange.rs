@@ -169,7 +169,11 @@ impl Exchange {
         } else if let Some(response) = self.lock().response() {
             response.redeemed = Some((receipts.clone(), hop.question_hash));
         }
-        Box::pin(receipts.issue(hop)).await;
+        if let Some(id) = Box::pin(receipts.issue(hop)).await
+            && let Some(response) = self.lock().response()
+        {
+            response.issued = Some((receipts.clone(), id));
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Holds the receipts of counted calls until their gateways redeem them.
 
 use sqlx::{AnyPool, Result, query};
-use tracekeep_protocol::credential::{Identity, random_token};
+use tracekeep_protocol::credential::Identity;
 use tracekeep_protocol::receipt::{LIFETIME, QuestionHash, Receipt};
 
 /// Another replica may redeem the same receipt first, and another is then tried.
@@ -13,8 +13,8 @@ pub(super) async fn insert(
     receipt: &Receipt,
     now: i64,
 ) -> Result<()> {
-    query("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5, $6)")
-        .bind(random_token())
+    query("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
+        .bind(receipt.id.to_string())
         .bind(&sender.cluster)
         .bind(&receipt.gateway.namespace)
         .bind(&receipt.gateway.workload)
@@ -44,15 +44,20 @@ pub(super) async fn redeem(
         let Some(id) = found else {
             break;
         };
-        let deleted = query("DELETE FROM receipts WHERE id = $1")
-            .bind(id)
-            .execute(state)
-            .await?;
-        if deleted.rows_affected() > 0 {
+        if delete(state, &id).await? {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// Returns whether the receipt was still there.
+pub(super) async fn delete(state: &AnyPool, id: &str) -> Result<bool> {
+    let deleted = query("DELETE FROM receipts WHERE id = $1")
+        .bind(id)
+        .execute(state)
+        .await?;
+    Ok(deleted.rows_affected() > 0)
 }
 
 pub(super) async fn delete_expired(state: &AnyPool, now: i64) -> Result<()> {

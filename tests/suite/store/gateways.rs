@@ -5,7 +5,7 @@ use std::fs;
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tracekeep_tests::{TestSidecar, TestStore, Upstream, fetch_json, fetch_status};
+use tracekeep_tests::{TestSidecar, TestStore, Upstream, fetch_json, fetch_status, fetch_text};
 
 use crate::agent::{CHAT, chat_request};
 
@@ -73,13 +73,13 @@ async fn a_call_through_a_gateway_counts_once_and_any_other_call_still_counts() 
     for question in ["one", "two", "two"] {
         assert_eq!(status(&agent, GATEWAY, question).await, 200);
     }
-    // This call leaves a receipt that no gateway redeems, and that no agent can.
-    assert_eq!(status(&other, GATEWAY, "three").await, 200);
+    // This call leaves a receipt that no gateway redeems, and that no agent can. It is a stream that
+    // asks for no usage.
+    let mut stream = chat_request("three");
+    stream["stream"] = json!(true);
+    fetch_text(other.client().post(GATEWAY).json(&stream)).await;
     assert_eq!(status(&other, CHAT, "three").await, 200);
-    assert_eq!(
-        status(&gateway_pod, CHAT, "for a client with no sidecar").await,
-        200
-    );
+    assert_eq!(status(&gateway_pod, CHAT, "three").await, 200);
     assert_eq!(status(&agent, GATEWAY, "seven").await, 403);
 
     for pod in [agent, other, gateway_pod] {
@@ -91,4 +91,7 @@ async fn a_call_through_a_gateway_counts_once_and_any_other_call_still_counts() 
         json!(store.rows(counted).await),
         json!([["other", 2, 2], ["platform", 1, 1], ["shop", 4, 3]])
     );
+    let estimated =
+        "SELECT count() FROM spans WHERE mapContains(booleans, 'tracekeep.usage.estimated')";
+    assert_eq!(store.row(estimated).await, json!([0]));
 }

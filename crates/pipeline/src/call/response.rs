@@ -212,7 +212,9 @@ fn make_span(
 
     let record = call.record(result);
     let is_counted = attributes.repeats.is_none();
-    let usage = call.usage(&record).filter(|_| is_counted);
+    let mut usage = call.usage(&record);
+    let uncounted = usage.take_if(|_| !is_counted);
+    attributes.uncounted_cost = uncounted.and_then(|usage| Some(usage.cost?.amount));
     let outcome = record.outcome();
     let is_pending = record.is_pending();
     let unreadable = record.unreadable();

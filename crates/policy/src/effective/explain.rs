@@ -184,6 +184,14 @@ fn route_settings(
         from: owners.map(Policy::title).collect(),
         overridden: Vec::new(),
     }];
+    if let Some(gateway) = &route.gateway {
+        settings.push(Setting {
+            name: "gateway".to_owned(),
+            value: format!("{}/{}", gateway.namespace, gateway.workload),
+            from: settings[0].from.clone(),
+            overridden: Vec::new(),
+        });
+    }
 
     let attributed = route.matcher.with_example_call(|call| {
         attribute(

@@ -83,6 +83,7 @@ impl RequestInFlight {
             pending_admission: None,
             gateway_hop: None,
             redeemed: None,
+            issued: None,
             permit: None,
             followed: None,
             rpc_stream_head: format.is_passive.then(|| Box::new(head.clone())),

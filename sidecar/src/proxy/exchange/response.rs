@@ -13,7 +13,7 @@ use tracekeep_genai::{
 use tracekeep_model::Operation;
 use tracekeep_pipeline::{ResponseCaptured, RpcResponseCaptured, request_denial};
 use tracekeep_policy::EffectivePolicy;
-use tracekeep_protocol::receipt::QuestionHash;
+use tracekeep_protocol::receipt::{QuestionHash, ReceiptId};
 
 use crate::budget::{CallDemand, FollowedCall, GatewayHop, Permit, Receipts};
 use crate::panics::catch_panic;
@@ -33,6 +33,7 @@ pub(super) struct ResponseInFlight {
     pub(super) gateway_hop: Option<GatewayHop>,
     /// The receipt by which this pod, a gateway, knows that its caller has counted the call.
     pub(super) redeemed: Option<(Arc<Receipts>, QuestionHash)>,
+    pub(super) issued: Option<(Arc<Receipts>, ReceiptId)>,
     pub(super) permit: Option<Permit>,
     /// The call's place in its turn, if some budget counts by turn or by conversation.
     pub(super) followed: Option<FollowedCall>,
@@ -157,6 +158,12 @@ impl ResponseInFlight {
             if !is_success {
                 receipts.keep_for_retry(question_hash);
             }
+        }
+        // A gateway may still pass on a call that the agent has given up.
+        if let Some((receipts, id)) = self.issued.take()
+            && termination != Termination::Aborted
+        {
+            receipts.withdraw(id);
         }
         self.captured.duration = duration;
         if let Some(mut permit) = self.permit {

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use tracekeep_protocol::budget::{LeaseSync, LeaseSyncResponse, MAX_SYNC_BYTES, SYNC_PATH};
 use tracekeep_protocol::ingest::{self, BatchAck, MAX_BATCH_BYTES, NamespaceKey};
 use tracekeep_protocol::recall::{self, RecallSubscription};
-use tracekeep_protocol::receipt::{self, QuestionHash, Receipt};
+use tracekeep_protocol::receipt::{self, QuestionHash, Receipt, ReceiptId};
 use tracekeep_service::ErrorChain;
 
 use super::run_to_completion;
@@ -34,6 +34,7 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route(SYNC_PATH, sync_leases)
         .route(receipt::PATH, post(add_receipt))
         .route(receipt::REDEEM_PATH, post(redeem_receipt))
+        .route(receipt::WITHDRAW_PATH, post(withdraw_receipt))
 }
 
 async fn get_namespace_key(
@@ -105,6 +106,14 @@ async fn redeem_receipt(
             .redeem_receipt(&gateway, question_hash)
             .await?,
     ))
+}
+
+async fn withdraw_receipt(
+    State(app): SharedState,
+    _: IngestIdentity,
+    Json(id): Json<ReceiptId>,
+) -> HttpResult<Json<bool>> {
+    Ok(Json(app.services.ledger.withdraw_receipt(id).await?))
 }
 
 async fn stream_recalls(
