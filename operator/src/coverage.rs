@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tracekeep_protocol::coverage::{ClusterReport, CoverageInterval};
 
 use self::ended_pods::EndedPodQueue;
@@ -22,6 +22,8 @@ use crate::metrics::{ApiTask, OperatorMetrics};
 use crate::store_api::StoreApi;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+/// About a minute of surveys can wait while a report to the store hangs.
+const MAX_QUEUED_SURVEYS: usize = 32;
 
 type Survey = Vec<CoverageInterval>;
 
@@ -39,17 +41,18 @@ impl CoveragePublisher {
     pub(crate) async fn run(self) -> Result<()> {
         self.index.synced().await;
         let (sender, surveys) = watch::channel(Survey::new());
+        let (queue, queued) = mpsc::channel(MAX_QUEUED_SURVEYS);
         // The three run side by side, so that a store which is down holds up nothing else.
         tokio::join!(
-            self.survey(sender),
-            self.report_to_store(surveys.clone()),
+            self.survey(sender, queue),
+            self.report_to_store(queued),
             self.write_policy_reports(surveys)
         );
         Ok(())
     }
 
     /// Every replica surveys, so that a new leader already knows which sidecars lag.
-    async fn survey(&self, surveys: watch::Sender<Survey>) {
+    async fn survey(&self, surveys: watch::Sender<Survey>, queue: mpsc::Sender<(Survey, i64)>) {
         let exempt = self.config.exempt_namespaces();
         loop {
             tokio::time::sleep(SURVEY_INTERVAL).await;
@@ -62,19 +65,25 @@ impl CoveragePublisher {
                 &[]
             };
             self.metrics.set_workloads(published);
+            if queue.try_send((survey.clone(), now())).is_err() {
+                tracing::debug!("a survey is left out of the store's record");
+            }
             surveys.send_replace(survey);
         }
     }
 
-    async fn report_to_store(&self, mut surveys: watch::Receiver<Survey>) {
+    /// Each survey counts at its own time, so that a store which hangs stretches no interval.
+    async fn report_to_store(&self, mut queued: mpsc::Receiver<(Survey, i64)>) {
         let mut tracker = IntervalTracker::default();
         let mut has_sent_installation = false;
-        while surveys.changed().await.is_ok() {
-            if self.leadership.is_leader() {
-                let survey = surveys.borrow_and_update().clone();
-                tracker.advance(survey, now());
-            } else {
-                tracker.end_all(now());
+        let mut surveys = Vec::new();
+        while queued.recv_many(&mut surveys, MAX_QUEUED_SURVEYS).await > 0 {
+            for (survey, at) in surveys.drain(..) {
+                if self.leadership.is_leader() {
+                    tracker.advance(survey, at);
+                } else {
+                    tracker.end_all(at);
+                }
             }
 
             // Every replica reports the ended pods, so that none is lost with a leader.
